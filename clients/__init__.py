@@ -1,0 +1,1 @@
+"""The Flower ClientApp: holds a shard, trains on it, reports."""

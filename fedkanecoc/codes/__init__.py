@@ -1,0 +1,1 @@
+"""Error-correcting output codes: a row of bits per class, and the way back."""

@@ -1,0 +1,30 @@
+"""From one logit per bit to class probabilities."""
+
+import numpy as np
+
+_HARD_VOTE = 4.0  # the logit that a thresholded bit counts as; it cannot change a prediction
+
+
+def row_distances(codebook: np.ndarray) -> np.ndarray:
+    """The Hamming distance of every pair of codewords."""
+    distances = (codebook.shape[1] - codebook @ codebook.T) // 2
+    return distances[np.triu_indices(len(codebook), 1)]
+
+
+def decode(logits: np.ndarray, codebook: np.ndarray, decoding: str) -> np.ndarray:
+    """Class probabilities, rows x classes. Their argmax is the prediction, so ties go to the
+    lowest class number.
+
+    `soft` ranks codewords by their likelihood under the bits; `hamming` first thresholds each
+    logit (above 0 is a one). Bits see the same image and are far from independent, so the
+    log-odds between two classes is the mean over the bits that tell them apart, not the sum.
+    """
+    votes = logits if decoding == "soft" else np.where(logits > 0, _HARD_VOTE, -_HARD_VOTE)
+    agreement = votes.astype(np.float64) @ codebook.T
+    return softmax(agreement / (2 * row_distances(codebook).mean()))
+
+
+def softmax(scores: np.ndarray) -> np.ndarray:
+    """In float64, so that near ties keep their order."""
+    odds = np.exp(scores.astype(np.float64) - scores.max(axis=1, keepdims=True))
+    return odds / odds.sum(axis=1, keepdims=True)

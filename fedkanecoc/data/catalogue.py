@@ -1,0 +1,79 @@
+"""Finding the file of a MedMNIST set, and downloading it when it is absent."""
+
+import hashlib
+import importlib.util
+import runpy
+import tempfile
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from fedkanecoc.errors import RunError
+
+_CONNECT_SECONDS, _READ_SECONDS = 4, 60
+
+
+@cache
+def catalogue() -> dict[str, dict[str, Any]]:
+    """`medmnist.INFO`, without the seconds that importing its package spends on torchvision."""
+    package = importlib.util.find_spec("medmnist")
+    assert package and package.origin, "medmnist is a dependency"
+    info: dict[str, dict[str, Any]]
+    info = runpy.run_path(str(Path(package.origin).with_name("info.py")))["INFO"]
+    return info
+
+
+def supported_names() -> list[str]:
+    """The single-label 2D sets."""
+    return [
+        name
+        for name, entry in catalogue().items()
+        if not name.endswith("3d") and "multi-label" not in entry["task"]
+    ]
+
+
+def fetch(name: str, image_size: int, folder: Path) -> Path:
+    """The set's file. One that is already there is used as it is, whatever its checksum."""
+    suffix = "" if image_size == 28 else f"_{image_size}"
+    path = folder / f"{name}{suffix}.npz"
+    if not path.exists():
+        entry = catalogue()[name]
+        download(entry[f"url{suffix}"], entry[f"MD5{suffix}"], path)
+    return path
+
+
+def download(url: str, md5: str, path: Path) -> None:
+    """Leave the whole, verified file at `path`, or nothing."""
+    import requests
+    from rich.console import Console
+    from rich.progress import track
+
+    try:
+        with requests.get(url, stream=True, timeout=(_CONNECT_SECONDS, _READ_SECONDS)) as reply:
+            reply.raise_for_status()
+            path.parent.mkdir(parents=True, exist_ok=True)
+            megabytes = int(reply.headers.get("Content-Length", 0)) / 2**20 or None
+            chunks = track(
+                reply.iter_content(2**20),
+                f"Downloading {path.name}",
+                total=megabytes,
+                console=Console(stderr=True),
+                transient=True,
+            )
+            with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+                partial, digest = Path(scratch, path.name), hashlib.md5(usedforsecurity=False)
+                with partial.open("wb") as file:
+                    for chunk in chunks:
+                        file.write(chunk)
+                        digest.update(chunk)
+                if digest.hexdigest() != md5:
+                    raise OSError(f"what arrived does not have the MD5 {md5}")
+                if not path.exists():
+                    partial.rename(path)
+    except OSError as error:  # requests' errors are OSErrors too
+        cause = "no connection" if isinstance(error, requests.ConnectionError) else error
+        raise RunError(
+            f"Could not download {path.name} ({cause}). Get it from {url} and save it as {path}, "
+            "or point data-dir or FEDKANECOC_DATA_DIR at the folder that has it. "
+            "--dataset digits needs no download."
+        ) from error

@@ -1,0 +1,37 @@
+"""Where and how torch computes."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from fedkanecoc.errors import RunError
+
+
+def pick_device(name: str) -> torch.device:
+    """`cuda` is the first GPU that this process sees: under Ray, the one it was given."""
+    if name == "cpu":
+        return torch.device("cpu")
+    if name == "cuda" and not torch.cuda.is_available():
+        raise RunError("device: cuda was asked for, but torch sees no GPU in this process.")
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def pick_precision(name: str, device: torch.device) -> torch.dtype:
+    """`auto` is bfloat16 on a processor with instructions for it; emulated, it is slower."""
+    if name == "auto":
+        native = device.type == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16")
+        return torch.bfloat16 if native else torch.float32
+    return {"float32": torch.float32, "bfloat16": torch.bfloat16}[name]
+
+
+@contextmanager
+def one_thread_per_operation() -> Iterator[None]:
+    """Threaded products round differently for each thread count, so all parallel work is in
+    fixed pieces (clients, groups of bits) that take one thread each."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

@@ -1,0 +1,22 @@
+"""The scores of a model on one split."""
+
+import numpy as np
+from sklearn.metrics import precision_recall_fscore_support, roc_auc_score
+
+
+def score(labels: np.ndarray, probabilities: np.ndarray) -> dict[str, float | None]:
+    """Macro averages are over the classes in `labels`. AUC is one-vs-rest, as in MedMNIST,
+    and None if there is only one class."""
+    predicted = probabilities.argmax(axis=1)
+    present = np.unique(labels)
+    precision, recall, f1, _ = precision_recall_fscore_support(
+        labels, predicted, labels=present, average="macro", zero_division=0
+    )
+    one_hot = labels[:, None] == present
+    return {
+        "accuracy": float(np.mean(predicted == labels)),
+        "balanced_accuracy": recall,
+        "macro_precision": precision,
+        "macro_f1": f1,
+        "auc": roc_auc_score(one_hot, probabilities[:, present]) if len(present) > 1 else None,
+    }

@@ -1,0 +1,1 @@
+"""KAN layers, the bit bank, the classifier around it, and its file."""

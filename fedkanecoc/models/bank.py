@@ -1,0 +1,42 @@
+"""The bit bank: many small KANs that run as one module and share no parameter."""
+
+import copy
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from fedkanecoc.models.layers import BSplineLayer
+
+
+class BitBank(nn.Module):
+    """`networks` KANs of the given widths. `options` go to each layer.
+
+    Takes rows x inputs, as 8-bit pixels or as floats on the grid [-1, 1], and gives
+    rows x (networks * outputs). The weights are drawn from `rng`; without one they are left
+    unset, for `load_state_dict`.
+    """
+
+    def __init__(
+        self, networks: int, widths: Sequence[int], rng: np.random.Generator | None, **options: Any
+    ) -> None:
+        super().__init__()
+        layers = [BSplineLayer(networks, *sizes, **options) for sizes in pairwise(widths)]
+        self.layers = nn.ModuleList(layers)
+        if rng is not None:
+            for layer in layers:
+                layer.load_state_dict({k: torch.tensor(v) for k, v in layer.draw(rng).items()})
+
+    def after_first_layer(self) -> "BitBank":
+        """The later layers, shared with this bank. They take networks x rows x inputs."""
+        rest = copy.copy(self)
+        rest._modules = {"layers": self.layers[1:]}
+        return rest
+
+    def forward(self, x: Tensor, precision: torch.dtype | None = None) -> Tensor:
+        for layer in self.layers:
+            x = layer(x, precision)
+        return x.transpose(0, 1).flatten(1)

@@ -1,0 +1,66 @@
+"""What the bank's logits mean: the bits of a codeword, or classes."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from fedkanecoc.codes.decoding import decode, softmax
+
+
+class EcocHead(nn.Module):
+    """One network per column of the codebook, each with one logit."""
+
+    targets: Tensor
+
+    def __init__(self, codebook: np.ndarray, decoding: str) -> None:
+        super().__init__()
+        self.codebook, self.decoding = codebook, decoding
+        self.networks, self.outputs = codebook.shape[1], 1
+        self.register_buffer("targets", torch.tensor(codebook > 0).float(), persistent=False)
+
+    def loss(self, logits: Tensor, labels: Tensor) -> Tensor:
+        """Summed over bits, so that each gets the gradient it would get alone."""
+        targets = self.targets[labels]
+        total = functional.binary_cross_entropy_with_logits(logits, targets, reduction="sum")
+        return total / len(labels)
+
+    def log_prior(self, class_counts: np.ndarray) -> np.ndarray:
+        """The logits that the label counts alone would give."""
+        ones = self._share_of_ones(class_counts)
+        return np.log(ones / (1 - ones))
+
+    def label_variance(self, class_counts: np.ndarray) -> np.ndarray:
+        """Per network: near 0 where the rows show only one side of its question."""
+        ones = self._share_of_ones(class_counts)
+        return ones * (1 - ones)
+
+    def probabilities(self, logits: np.ndarray) -> np.ndarray:
+        return decode(logits, self.codebook, self.decoding)
+
+    def _share_of_ones(self, class_counts: np.ndarray) -> np.ndarray:
+        return (class_counts @ (self.codebook > 0) + 1) / (class_counts.sum() + 2)
+
+
+class SoftmaxHead(nn.Module):
+    """The vanilla KAN: one network with a logit per class. Methods as in `EcocHead`."""
+
+    def __init__(self, classes: int) -> None:
+        super().__init__()
+        self.networks, self.outputs = 1, classes
+
+    def loss(self, logits: Tensor, labels: Tensor) -> Tensor:
+        return functional.cross_entropy(logits, labels)
+
+    def log_prior(self, class_counts: np.ndarray) -> np.ndarray:
+        return np.log(self._shares(class_counts))
+
+    def label_variance(self, class_counts: np.ndarray) -> np.ndarray:
+        shares = self._shares(class_counts)
+        return np.sum(shares * (1 - shares), keepdims=True) / 2
+
+    def probabilities(self, logits: np.ndarray) -> np.ndarray:
+        return softmax(logits)
+
+    def _shares(self, class_counts: np.ndarray) -> np.ndarray:
+        return (class_counts + 1) / (class_counts.sum() + self.outputs)

@@ -1,0 +1,38 @@
+"""Everything about a model but its weights. The server fixes it for all clients."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    image_shape: tuple[int, ...]  # height, width, channels
+    class_names: tuple[str, ...]
+    codebook: tuple[tuple[int, ...], ...] | None  # None for the softmax head
+    value_range: tuple[float, float] = (0, 255)  # the source's values that became 0 and 255
+    decoding: str = "soft"
+    kan: str = "bspline"
+    hidden: tuple[int, ...] = (5,)
+    grid: int = 5
+    order: int = 3
+    scale: bool = False
+    centred: bool = False
+
+    def to_json(self) -> str:
+        return json.dumps({name: getattr(self, name) for name in self.__dataclass_fields__})
+
+    @classmethod
+    def from_json(cls, text: str) -> "ModelSpec":
+        return cls(**{name: _frozen(value) for name, value in json.loads(text).items()})
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Weights can be averaged only between models that agree on this."""
+        return hashlib.sha256(self.to_json().encode()).hexdigest()
+
+
+def _frozen(value: Any) -> Any:
+    return tuple(map(_frozen, value)) if isinstance(value, list) else value

@@ -1,0 +1,1 @@
+"""What a person runs: the command, the ServerApp, the engines, presets and reports."""

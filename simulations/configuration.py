@@ -1,0 +1,60 @@
+"""Where settings come from. Explicit values beat a file's, then a preset's, then the defaults."""
+
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from fedkanecoc.errors import RunError
+from fedkanecoc.settings import Settings, describe
+
+_PRESETS = Path(__file__).with_name("presets")
+
+
+def preset_names() -> list[str]:
+    return sorted(path.stem for path in _PRESETS.glob("*.toml"))
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, UnicodeError, tomllib.TOMLDecodeError) as error:
+        raise RunError(f"Cannot read {path} as UTF-8 TOML: {error}") from error
+
+
+def read_source(source: str | None) -> dict[str, Any]:
+    """The values that a command's PRESET or FILE.toml argument stands for."""
+    if source is None:
+        return {}
+    if source.lower().endswith(".toml"):
+        return read_toml(Path(source))
+    return {"preset": source}
+
+
+def resolve(explicit: Mapping[str, Any]) -> Settings:
+    values = _preset_values(explicit.get("preset", "")) | dict(explicit)
+    if values.get("mode", "federated") == "federated" and "scale" not in explicit:
+        values.pop("scale", None)  # so that a centralized preset can be federated
+    return Settings.parse(values)
+
+
+def unused_notes(settings: Settings, explicit: Mapping[str, Any]) -> list[str]:
+    """A line for each setting that was changed in vain."""
+    baseline = _preset_values(settings.preset)
+    return [
+        f"{name} has no effect, because {reason}."
+        for name, value in settings.to_dict().items()
+        if name in explicit
+        and value != baseline.get(name, describe(name)["default"])
+        and (reason := settings.why_unused(name))
+    ]
+
+
+def _preset_values(name: object) -> dict[str, Any]:
+    """A preset may itself start from another."""
+    if name == "":
+        return {}
+    if name not in preset_names():
+        raise RunError(f"preset = {name!r}: unknown; choose from {', '.join(preset_names())}.")
+    values = read_toml(_PRESETS / f"{name}.toml")
+    return _preset_values(values.get("preset", "")) | values

@@ -1,0 +1,121 @@
+"""A SuperLink for one run: on loopback, in a home of its own, and gone afterwards."""
+
+import os
+import site
+import socket
+import subprocess
+import sys
+import sysconfig
+import tempfile
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import tomli_w
+
+from fedkanecoc.errors import RunError
+
+# Flower and Ray call out unless told not to.
+OFFLINE = {
+    "FLWR_TELEMETRY_ENABLED": "0",
+    "FLWR_DISABLE_UPDATE_CHECK": "1",
+    "FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION": "1",
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # keeps Ray on loopback
+}
+_LOOPBACK = "127.0.0.1"
+_START_SECONDS = 120
+
+
+@dataclass(frozen=True)
+class SuperLink:
+    home: Path
+    environment: dict[str, str]
+
+    @contextmanager
+    def output_of(self, command: list[str]) -> Iterator[Iterable[str]]:
+        """The lines of a `flwr` command that talks to this SuperLink."""
+        with subprocess.Popen(
+            command,
+            cwd=self.home,
+            env=self.environment,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            encoding="utf-8",
+            errors="replace",
+        ) as process:
+            try:
+                yield process.stdout or ()
+            finally:
+                process.kill()
+
+
+@contextmanager
+def private_superlink() -> Iterator[SuperLink]:
+    # Not under TMPDIR, which may be long: Ray's socket paths are limited to 107 bytes.
+    home = Path(tempfile.mkdtemp(prefix="fedkanecoc-", dir="/tmp"))
+    link, port = SuperLink(home, _environment(home)), _free_port()
+    connections = {"default": "private", "private": {"address": f"{_LOOPBACK}:{port}", "insecure": True}}
+    (home / "config.toml").write_text(tomli_w.dumps({"superlink": connections}))
+    # Without this file Ray probes cloud metadata addresses, even with usage reports off.
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    keeper = [sys.executable, "-m", "simulations.engines.keeper", str(home)]
+    superlink = ["flower-superlink", "--insecure", "--simulation", "--host", _LOOPBACK, "--port", str(port)]
+    with (
+        tempfile.TemporaryFile() as log,
+        # Leaving this block closes the keeper's input, and waits until it has cleaned up.
+        subprocess.Popen(
+            keeper + superlink,
+            cwd=home,
+            env=link.environment,
+            stdin=subprocess.PIPE,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+        ) as process,
+    ):
+        try:
+            if not _comes_up(port, process):
+                log.seek(0)
+                raise RunError(f"Flower's SuperLink did not start:\n{log.read().decode(errors='replace')}")
+            yield link
+        finally:
+            process.communicate()
+
+
+def _environment(home: Path) -> dict[str, str]:
+    # A stray RAY_ADDRESS would send the run to a cluster, and a proxy would take it off loopback.
+    inherited = {
+        name: value
+        for name, value in os.environ.items()
+        if name != "RAY_ADDRESS" and not name.lower().endswith("_proxy")
+    }
+    # Flower starts its own programs by name, and this environment may not be activated.
+    path = [sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)]
+    return inherited | OFFLINE | {
+        "HOME": str(home),
+        "FLWR_HOME": str(home),
+        "RAY_TMPDIR": str(home),
+        "PATH": os.pathsep.join(path),
+        "PYTHONUSERBASE": site.getuserbase(),
+        "PYTHONUNBUFFERED": "1",
+        "PYTHONUTF8": "1",
+        "FLWR_SUPEREXEC_TASK_POLL_INTERVAL": "0.2",
+    }
+
+
+def _free_port() -> int:
+    with socket.create_server((_LOOPBACK, 0)) as probe:
+        return int(probe.getsockname()[1])
+
+
+def _comes_up(port: int, process: subprocess.Popen[bytes]) -> bool:
+    deadline = time.monotonic() + _START_SECONDS
+    while process.poll() is None and time.monotonic() < deadline:
+        with suppress(OSError), socket.create_connection((_LOOPBACK, port), timeout=1):
+            return True
+        time.sleep(0.05)
+    return False

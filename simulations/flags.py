@@ -1,0 +1,47 @@
+"""A `--flag` for every setting, made from its one definition."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
+
+import typer
+
+from fedkanecoc.settings import describe, setting_names
+
+Command = TypeVar("Command", bound=Callable[..., None])
+
+
+def with_setting_flags(command: Command) -> Command:
+    """Have Typer fill the command's `**flags`, with None for each flag that was not given."""
+    signature = inspect.signature(command)
+    own = [p for p in signature.parameters.values() if p.kind is not p.VAR_KEYWORD]
+    flags = [_flag(name) for name in setting_names()]
+    command.__signature__ = signature.replace(parameters=own + flags)  # type: ignore[attr-defined]
+    command.__annotations__ = {p.name: p.annotation for p in own + flags}
+    return command
+
+
+def given(flags: Mapping[str, Any]) -> dict[str, Any]:
+    return {name.replace("_", "-"): value for name, value in flags.items() if value is not None}
+
+
+def _flag(name: str) -> inspect.Parameter:
+    """Values stay text, so that the settings alone check them, the same way for every source."""
+    setting = describe(name)
+    kind, default, text = setting["type"], setting["default"], setting["help"]
+    if get_origin(kind) is Literal:
+        text += f" One of: {', '.join(get_args(kind))}."
+    metavar = {int: "N", float: "X", str: "TEXT", bool: "true|false"}.get(kind, "NAME")
+    option = typer.Option(
+        f"--{name}",
+        help=text + (f" Default: {str(default).lower()}." if default != "" else ""),
+        metavar=metavar,
+        show_default=False,
+        rich_help_panel=setting["group"],
+    )
+    return inspect.Parameter(
+        name.replace("-", "_"),
+        inspect.Parameter.KEYWORD_ONLY,
+        default=None,
+        annotation=Annotated[str | None, option],
+    )

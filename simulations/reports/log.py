@@ -1,0 +1,49 @@
+"""Progress as plain lines in Flower's log, and the way back from those lines."""
+
+import re
+import time
+from pathlib import Path
+
+from fedkanecoc.errors import RunError
+from simulations.reports.progress import Reporter
+
+_LINE = re.compile(r"fedkanecoc (round|epoch|note:|error:|results:) (.*)")
+_STEP = re.compile(r"(\d+)/(\d+)(?:, balanced validation accuracy ([\d.]+))?")
+
+
+class LogReporter(Reporter):
+    def step(self, unit: str, done: int, total: int, score: float | None) -> None:
+        if done == 0:
+            self._started = time.monotonic()
+            _write(unit, f"0/{total}")
+            return
+        left = (time.monotonic() - self._started) * (total - done) / done
+        _write(unit, f"{done}/{total}, balanced validation accuracy {score:.4f}, {left:.0f} s left")
+
+    def note(self, text: str) -> None:
+        _write("note:", text)
+
+    def error(self, text: str) -> None:
+        _write("error:", text)
+
+    def finished(self, folder: Path) -> None:
+        _write("results:", str(folder))
+
+
+def replay(line: str, reporter: Reporter) -> bool:
+    """Pass a log line on to `reporter`, or raise the error in it. True once the run has ended."""
+    if not (match := _LINE.search(line)):
+        return False
+    kind, text = match.groups()
+    if kind == "error:":
+        raise RunError(text)
+    if kind == "note:":
+        reporter.note(text)
+    elif step := _STEP.match(text):
+        reporter.step(kind, int(step[1]), int(step[2]), float(step[3]) if step[3] else None)
+    return kind == "results:"
+
+
+def _write(kind: str, text: str) -> None:
+    # In one write, which the output of other threads cannot split.
+    print(f"fedkanecoc {kind} {' '.join(text.splitlines())}\n", end="", flush=True)

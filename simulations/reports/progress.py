@@ -1,0 +1,11 @@
+"""What a run tells while it trains."""
+
+
+class Reporter:
+    """Says nothing. Subclasses show a bar or write a log."""
+
+    def step(self, unit: str, done: int, total: int, score: float | None) -> None:
+        """`done` of `total` rounds or epochs, with the balanced validation accuracy."""
+
+    def note(self, text: str) -> None:
+        """Something to know that does not end the run."""

@@ -1,0 +1,71 @@
+"""The progress bar and the final table."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rich import box
+from rich.console import Console
+from rich.filesize import decimal
+from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.table import Table
+
+from simulations.reports.progress import Reporter
+from simulations.reports.scores import SCORE_NAMES, format_score
+from simulations.run_folder import RunFolder
+
+
+def plain_console(stderr: bool = False) -> Console:
+    """Paths and users' text are printed as they are: no markup, no line breaks."""
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
+
+
+class _BarReporter(Reporter):
+    def __init__(self, bar: Progress) -> None:
+        self.bar = bar
+        self.task = bar.add_task("starting", total=None, start=False, score="")
+
+    def step(self, unit: str, done: int, total: int, score: float | None) -> None:
+        place = f"{unit} {done}/{total}"
+        text = "" if score is None else f"balanced validation accuracy {score:.4f}"
+        self.bar.start_task(self.task)
+        self.bar.update(self.task, description=place, completed=done, total=total, score=text)
+        # A log file gets lines instead of a bar, about twenty of them.
+        if not self.bar.console.is_terminal and done and done % (total // 20 or 1) == 0:
+            left = self.bar.tasks[0].time_remaining
+            self.note(f"{place}, {text}" + (f", {left:.0f} s left" if left else ""))
+
+    def note(self, text: str) -> None:
+        self.bar.console.print(text)
+
+
+@contextmanager
+def progress_bar() -> Iterator[Reporter]:
+    console = plain_console(stderr=True)
+    columns = ["{task.description}", BarColumn(24), TextColumn("{task.fields[score]}")]
+    bar = Progress(
+        *columns,
+        TimeRemainingColumn(),
+        console=console,
+        transient=True,
+        refresh_per_second=4,
+        speed_estimate_period=3600,
+        disable=not console.is_terminal,
+    )
+    with bar:
+        yield _BarReporter(bar)
+
+
+def show_result(folder: RunFolder) -> None:
+    result = folder.result()
+    table = Table("Last model", "Validation", "Test", box=box.SIMPLE)
+    for key, name in SCORE_NAMES.items():
+        table.add_row(name, *(format_score(result[split][key]) for split in ("validation", "test")))
+    console = plain_console()
+    console.print(table)
+    cost = f"Trained {result['parameters']:,} parameters in {result['train_seconds']:.1f} s"
+    if result["bytes_up"]:
+        cost += f"; {decimal(result['bytes_up'])} up, {decimal(result['bytes_down'])} down"
+    console.print(f"{cost}.")
+    if failures := result["failures"]:
+        clients = ", ".join(map(str, sorted({failure["client"] for failure in failures})))
+        console.print(f"{len(failures)} updates were left out, from these clients: {clients}.")

@@ -1,0 +1,1 @@
+"""The Flower strategies: sampling, per-bit aggregation, server optimisers, the round loop."""

@@ -1,0 +1,62 @@
+"""Sending many messages through a Grid, with few of them in memory at a time."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+from flwr.app import Error, Message
+from flwr.common.constant import ErrorCode
+from flwr.serverapp import Grid
+
+_POLL_SECONDS = 0.002
+
+
+def exchange(
+    grid: Grid,
+    messages: Sequence[Message],
+    *,
+    window: int,
+    timeout: float,
+    cost: Callable[[Message], float] = lambda _: 0,
+) -> Iterator[Message]:
+    """One reply per message, as they arrive. After `timeout` seconds of silence, the awaited
+    ones are error replies.
+
+    No message goes out more than `window` places ahead of the first unanswered one, which
+    bounds the replies that a reader must hold to put them in order. Of those that may go, the
+    costliest go first, so that no worker is left alone with a long job at the end.
+    """
+    awaited: dict[str, int] = {}
+    sent, last_reply = 0, time.monotonic()
+    while sent < len(messages) or awaited:
+        limit = min(min(awaited.values(), default=sent) + window, len(messages))
+        if places := sorted(range(sent, limit), key=lambda place: -cost(messages[place])):
+            ids = grid.push_messages([messages[place] for place in places])
+            awaited |= zip(ids, places, strict=True)
+            sent = limit
+        if replies := list(grid.pull_messages(list(awaited))):
+            for reply in replies:
+                del awaited[reply.metadata.reply_to_message_id]
+            yield from replies
+            last_reply = time.monotonic()
+        elif time.monotonic() - last_reply > timeout:
+            silence = Error(ErrorCode.REPLY_MESSAGE_UNAVAILABLE, f"no reply within {timeout:g} s")
+            yield from (Message(silence, reply_to=messages[place]) for place in awaited.values())
+            awaited, last_reply = {}, time.monotonic()
+        else:
+            time.sleep(_POLL_SECONDS)
+
+
+def in_order(replies: Iterable[Message], nodes: Iterable[int]) -> Iterator[Message | None]:
+    """The reply of each node in turn, or None. Holds only those that came early."""
+    early: dict[int, Message] = {}
+    arriving = iter(replies)
+    for node in nodes:
+        while node not in early and (reply := next(arriving, None)) is not None:
+            early[reply.metadata.src_node_id] = reply
+        yield early.pop(node, None)
+
+
+def error_text(reply: Message) -> str:
+    """What went wrong on a client, without the tracebacks that Ray and Flower wrap it in."""
+    reason = (reply.error.reason or "").rpartition("occurred. Message: ")[2]
+    return " ".join(reason.removesuffix("'>").split()) or "an error without a message"
