@@ -30,13 +30,15 @@ def answer_roll_call(message: Message, context: Context) -> Message:
 @app.train()
 def train(message: Message, context: Context) -> Message:
     config = message.content.config_records[keys.CONFIG]
-    settings, spec = _read_task(config[keys.SETTINGS], config[keys.SPEC])
+    settings, spec = _read_task(str(config[keys.SETTINGS]), str(config[keys.SPEC]))
     server_round, client = int(str(config[keys.ROUND])), int(context.node_config[keys.CLIENT])
     dataset = load_dataset(settings)
     shard = own_shard(dataset, settings, client)
     device = pick_device(settings.device)
     arrays = message.content.array_records[keys.ARRAYS]
-    weights = {name: torch.as_tensor(array.numpy(), device=device) for name, array in arrays.items()}
+    weights = {
+        name: torch.as_tensor(array.numpy(), device=device) for name, array in arrays.items()
+    }
 
     with one_thread_per_operation():
         model = Classifier.around(spec, weights)
@@ -48,7 +50,9 @@ def train(message: Message, context: Context) -> Message:
     rows = len(shard.labels)
     bit_weights = [float(rows)] * model.head.networks
     if settings.weighting == "balance":
-        bit_weights = (rows * model.head.label_variance(trainer.class_counts)).tolist()
+        # A large client takes more steps, so its rows already count in the size of its update.
+        per_step = min(rows, settings.batch_size)
+        bit_weights = (per_step * model.head.label_variance(trainer.class_counts)).tolist()
     report = RecordDict(
         {
             keys.ARRAYS: ArrayRecord(torch_state_dict=model.state_dict()),

@@ -1,6 +1,6 @@
 """From settings and data to the model and the recipe. Torch-only modules take it from here."""
 
-from dataclasses import fields
+from dataclasses import fields, replace
 
 import torch
 
@@ -52,7 +52,7 @@ def make_model(settings: Settings, dataset: Dataset) -> Classifier:
 
 def make_recipe(settings: Settings, dataset: Dataset) -> Recipe:
     values = {field.name: getattr(settings, field.name) for field in fields(Recipe)}
-    return Recipe(**values | {"augment": settings.augment and dataset.can_turn})
+    return replace(Recipe(**values), augment=settings.augment and dataset.can_turn)
 
 
 def count_parameters(model: Classifier) -> int:

@@ -100,7 +100,7 @@ class Settings(BaseModel):
         "Take from each basis its mean over the grid, which steadies training.", _BSPLINE)] = True
 
     rounds: Annotated[int, _setting("Training",
-        "Federated rounds.", _FEDERATED, ge=1, le=1_000_000)] = 100
+        "Federated rounds.", _FEDERATED, ge=1, le=1_000_000)] = 70
     local_epochs: Annotated[int, _setting("Training",
         "Passes of a client over its shard in each round.", _FEDERATED, ge=1, le=10_000)] = 1
     epochs: Annotated[int, _setting("Training",
@@ -110,22 +110,27 @@ class Settings(BaseModel):
     optimizer: Annotated[Literal["adam", "sgd"], _setting("Training",
         "A client starts it afresh each round.")] = "adam"
     learning_rate: Annotated[float, _setting("Training",
-        "The step size at the start.", gt=0, le=1e30)] = 1e-3
+        "The step size at the start.", gt=0, le=1e30)] = 5e-4
+    later_rate: Annotated[float, _setting("Training",
+        "How many times larger the steps are in the layers after the first, which have few "
+        "inputs.", gt=0, le=1e6)] = 10.0
     schedule: Annotated[Literal["cosine", "constant"], _setting("Training",
         "Whether the learning rate falls towards 0 over the rounds or epochs.")] = "cosine"
     augment: Annotated[bool, _setting("Training",
         "Flip and turn images at random, in the data sets where that keeps the label.")] = True
+    balance_classes: Annotated[bool, _setting("Training",
+        "Weigh each row inversely to its class's size among the rows at hand.")] = True
     logit_adjustment: Annotated[bool, _setting("Training",
         "In training, add each bit's log-odds among the rows at hand to its logit.")] = True
 
     strategy: Annotated[Literal["fedavg"], _setting("Server",
         "How updates are combined: a weighted mean per bit.", _FEDERATED)] = "fedavg"
     weighting: Annotated[Literal["balance", "examples"], _setting("Server",
-        "A client's weight for a bit: n p (1 - p), with p its share of ones, or its n rows.",
-        _FEDERATED)] = "balance"
+        "A client's weight for a bit: p (1 - p), with p its share of ones, times its rows per "
+        "step; or its rows, as in plain FedAvg.", _FEDERATED)] = "balance"
     server_momentum: Annotated[float, _setting("Server",
         "Momentum on the change that each round makes. 0 is plain FedAvg.",
-        _FEDERATED, ge=0, lt=1)] = 0.7
+        _FEDERATED, ge=0, lt=1)] = 0.85
 
     engine: Annotated[Literal["inprocess", "flower"], _setting("Machine",
         "Threads of this process, or a private Flower SuperLink with Ray.")] = "inprocess"

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from importlib.metadata import version
+from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,7 +45,9 @@ class Federation(NamedTuple):
     nodes: list[int]  # the node id of each client
 
 
-def run_experiment(settings: Settings, folder: RunFolder, federation: Federation, reporter: Reporter) -> None:
+def run_experiment(
+    settings: Settings, folder: RunFolder, federation: Federation, reporter: Reporter
+) -> None:
     """Everything that can be refused is refused before the folder is made."""
     device = pick_device(settings.device)
     dataset = load_dataset(settings)
@@ -61,19 +64,26 @@ def run_experiment(settings: Settings, folder: RunFolder, federation: Federation
         model = make_model(settings, dataset).to(device)
         folder.claim(settings)
         counts = (np.bincount(labels[shard], minlength=len(classes)) for shard in shards)
-        rows = ([client, *count] for client, count in enumerate(counts))
+        rows = ([client, *held] for client, held in enumerate(counts))
         folder.append_rows("partition.csv", ["client", *classes], rows)
         if federated:
             steps = _federated(model, settings, federation, on_failure)
         else:
             steps = _centralized(model, settings, dataset)
         precision = pick_precision(settings.precision, device)
-        history = _follow(steps, lambda: _probabilities(model, dataset.val, precision), dataset, settings, folder, reporter)
+        history = _follow(
+            steps,
+            lambda: _probabilities(model, dataset.val, precision),
+            dataset,
+            settings,
+            folder,
+            reporter,
+        )
         probabilities = _probabilities(model, dataset.test)
         validation = score(dataset.val.labels, _probabilities(model, dataset.val))
 
-    rows = zip(range(len(probabilities)), dataset.test.labels, probabilities.argmax(1), strict=True)
-    folder.append_rows("predictions.csv", ["index", "label", "predicted"], rows)
+    predictions = zip(count(), dataset.test.labels, probabilities.argmax(axis=1))
+    folder.append_rows("predictions.csv", ["index", "label", "predicted"], predictions)
     stored = model_bytes(model)
     folder.write("model.safetensors", stored)
     result = {
@@ -96,7 +106,10 @@ def run_experiment(settings: Settings, folder: RunFolder, federation: Federation
 
 
 def _federated(
-    model: Classifier, settings: Settings, federation: Federation, on_failure: Callable[[Failure], None]
+    model: Classifier,
+    settings: Settings,
+    federation: Federation,
+    on_failure: Callable[[Failure], None],
 ) -> Iterator[Row]:
     strategy = PerBitFedAvg(
         model.spec,
@@ -157,8 +170,12 @@ def _follow(
     return history
 
 
-def _probabilities(model: Classifier, split: Split, precision: torch.dtype | None = None) -> np.ndarray:
+def _probabilities(
+    model: Classifier, split: Split, precision: torch.dtype | None = None
+) -> np.ndarray:
     logits = model.logits(split.images, precision)
     if not np.isfinite(logits).all():
-        raise RunError("Training diverged: the model's outputs are not finite. Lower learning-rate.")
+        raise RunError(
+            "Training diverged: the model's outputs are not finite. Lower learning-rate."
+        )
     return model.head.probabilities(logits)

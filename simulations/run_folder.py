@@ -63,7 +63,9 @@ class RunFolder:
         partial.replace(self.path / name)
 
     def finish(self, result: Mapping[str, Any]) -> None:
-        self.write("result.json", json.dumps({"format": FORMAT, **result}, indent=2).encode() + b"\n")
+        self.write(
+            "result.json", json.dumps({"format": FORMAT, **result}, indent=2).encode() + b"\n"
+        )
 
     @property
     def finished(self) -> bool:

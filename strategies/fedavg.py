@@ -98,7 +98,7 @@ class PerBitFedAvg(Strategy):
             self._examples[self.nodes[client]] = update.examples
             examples += update.examples
             loss += update.examples * update.loss
-        weights = self.optimizer.step(self._current, mean.result())
+        weights = self.optimizer.step(self._current, mean.result(), idle=mean.total == 0)
         metrics = MetricRecord(
             {
                 "train_loss": loss / examples,
@@ -151,8 +151,9 @@ class PerBitFedAvg(Strategy):
             raise RunError(f"Round {failure.round}: the worker of client {failure.client} died.")
         if self.sample_size - failed < self.needed:
             raise RunError(
-                f"Round {failure.round} has too few replies: {failed} of {self.sample_size} clients "
-                f"failed, and the quorum is {self.needed}. Client {failure.client}: {failure.reason}"
+                f"Round {failure.round} has too few replies: {failed} of {self.sample_size} "
+                f"clients failed, and the quorum is {self.needed}. "
+                f"Client {failure.client}: {failure.reason}"
             )
 
 

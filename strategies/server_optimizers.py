@@ -1,5 +1,6 @@
 """From a round's aggregate to the next model."""
 
+import torch
 from torch import Tensor
 
 from fedkanecoc.models.classifier import Weights
@@ -12,12 +13,14 @@ class Momentum:
         self.momentum = momentum
         self.velocity: dict[str, Tensor] = {}
 
-    def step(self, current: Weights, aggregate: Weights) -> Weights:
+    def step(self, current: Weights, aggregate: Weights, idle: Tensor) -> Weights:
+        """`idle` marks the bits that no client gave any weight. They and their `v` stand still."""
         if not self.momentum:
             return aggregate
+        stepped = {}
         for name, tensor in current.items():
-            change = aggregate[name] - tensor
-            if name in self.velocity:
-                change.add_(self.velocity[name], alpha=self.momentum)
-            self.velocity[name] = change
-        return {name: tensor + self.velocity[name] for name, tensor in current.items()}
+            before = self.velocity[name] if name in self.velocity else torch.zeros_like(tensor)
+            velocity = (aggregate[name] - tensor).add_(before, alpha=self.momentum)
+            stepped[name], self.velocity[name] = tensor + velocity, velocity
+            stepped[name][idle], velocity[idle] = tensor[idle], before[idle]
+        return stepped

@@ -11,15 +11,14 @@ import numpy as np
 from fedkanecoc.codes.decoding import row_distances
 from fedkanecoc.codes.hadamard import hadamard
 
-_SEARCH_BUDGET = 8000  # entries over all starting points: a small code gets many tries
+_SEARCH_BUDGET = 4000  # entries over all starting points: a small code gets many tries
 _CROWDING = 4.0  # a pair of rows costs this many times more for each bit it is closer
 
 
 def designed_codebook(classes: int, bits: int, rng: np.random.Generator) -> np.ndarray:
     """The best of several searches. Needs `2 ** bits >= classes`."""
-    tries = min(max(_SEARCH_BUDGET // (classes * bits), 1), 40)
-    starts = [_counting_code(classes, bits, rng)]
-    starts += [_hadamard_code(classes, bits, rng) for _ in range(tries)]
+    tries = min(max(_SEARCH_BUDGET // (classes * bits), 1), 20)
+    starts = [make(classes, bits, rng) for make in (_hadamard_code, _parity_code) * tries]
     # A search lowers the total cost but may lose distance, so its start competes too.
     return max(starts + [_spread_rows(start) for start in starts], key=_quality)
 
@@ -31,18 +30,31 @@ def _quality(code: np.ndarray) -> tuple[int, int, int]:
     return distances.min(), len(questions), -np.sum(distances == distances.min())
 
 
-def _counting_code(classes: int, bits: int, rng: np.random.Generator) -> np.ndarray:
-    """Binary numbers and their complements: distinct and balanced at any length."""
+def _parity_code(classes: int, bits: int, rng: np.random.Generator) -> np.ndarray:
+    """Binary numbers with greedily chosen parity bits, and their complements.
+
+    Its rows are distinct and its columns balanced at any length, and it is good when short.
+    """
+    digits = (classes - 1).bit_length() - 1
+    numbers = np.arange(2**digits)
+    parity = np.bitwise_count(numbers[:, None] & numbers).astype(int) % 2
+    masks = [0, *(2**digit for digit in range(digits))]
+    while len(masks) < bits:
+        # The code is linear, so its distances are the weights of its rows and their complements.
+        ones = parity[1:, masks].sum(axis=1, keepdims=True) + parity[1:]
+        crowding = np.cosh((ones - (len(masks) + 1) / 2) * np.log(_CROWDING)).sum(axis=0)
+        masks.append(rng.choice(np.flatnonzero(np.isclose(crowding, crowding.min()))))
     number, complement = np.divmod(np.arange(classes), 2)
-    places = np.arange(bits) % (classes - 1).bit_length()
-    return rng.permutation(2 * ((number[:, None] >> places & 1) ^ complement[:, None]) - 1)
+    return rng.permutation(2 * (parity[number][:, masks] ^ complement[:, None]) - 1)
 
 
 def _hadamard_code(classes: int, bits: int, rng: np.random.Generator) -> np.ndarray:
     """Equidistant blocks side by side, each with its rows shuffled, cut to size."""
     blocks = map(_equidistant_block, count(classes + classes % 2, 2))
     block = next(block for block in blocks if block is not None)
-    shuffled = [rng.permutation(rng.permutation(block), axis=1) for _ in range(0, bits, len(block.T))]
+    shuffled = [
+        rng.permutation(rng.permutation(block), axis=1) for _ in range(0, bits, len(block.T))
+    ]
     code = np.hstack(shuffled)[:classes, :bits]
     for column in code.T:  # cutting more than one row can unbalance a column
         while abs(excess := column.sum()) > 1:

@@ -17,9 +17,9 @@ _CONNECT_SECONDS, _READ_SECONDS = 4, 60
 def catalogue() -> dict[str, dict[str, Any]]:
     """`medmnist.INFO`, without the seconds that importing its package spends on torchvision."""
     package = importlib.util.find_spec("medmnist")
-    assert package and package.origin, "medmnist is a dependency"
+    assert package, "medmnist is a dependency"
     info: dict[str, dict[str, Any]]
-    info = runpy.run_path(str(Path(package.origin).with_name("info.py")))["INFO"]
+    info = runpy.run_path(str(Path(str(package.origin)).with_name("info.py")))["INFO"]
     return info
 
 

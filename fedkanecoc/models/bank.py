@@ -1,8 +1,7 @@
 """The bit bank: many small KANs that run as one module and share no parameter."""
 
-import copy
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import Any
 
 import numpy as np
@@ -30,13 +29,11 @@ class BitBank(nn.Module):
             for layer in layers:
                 layer.load_state_dict({k: torch.tensor(v) for k, v in layer.draw(rng).items()})
 
-    def after_first_layer(self) -> "BitBank":
-        """The later layers, shared with this bank. They take networks x rows x inputs."""
-        rest = copy.copy(self)
-        rest._modules = {"layers": self.layers[1:]}
-        return rest
-
     def forward(self, x: Tensor, precision: torch.dtype | None = None) -> Tensor:
-        for layer in self.layers:
-            x = layer(x, precision)
-        return x.transpose(0, 1).flatten(1)
+        return self.finish(self.layers[0](x, precision))
+
+    def finish(self, hidden: Tensor) -> Tensor:
+        """The outputs, from the first layer's: networks x rows x width."""
+        for layer in islice(self.layers, 1, None):
+            hidden = layer(hidden)
+        return hidden.transpose(0, 1).flatten(1)

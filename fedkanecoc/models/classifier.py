@@ -53,7 +53,8 @@ class Classifier(nn.Module):
     def select(self, bits: slice) -> "Classifier":
         """Some of the bits, as a model that shares their weights with this one."""
         codebook = self.spec.codebook and tuple(row[bits] for row in self.spec.codebook)
-        weights = {name: tensor[bits] for name, tensor in self.state_dict().items()}
+        # `.data`, or autograd would take a step on other bits for a change to these.
+        weights = {name: tensor[bits].data for name, tensor in self.state_dict().items()}
         return self.around(replace(self.spec, codebook=codebook), weights)
 
     def forward(self, images: Tensor, precision: torch.dtype | None = None) -> Tensor:

@@ -7,6 +7,10 @@ from torch.nn import functional
 
 from fedkanecoc.codes.decoding import decode, softmax
 
+# Label shares are pulled this far towards even. Taken as they are, a side that a client lacks
+# would get so large an offset that its rows taught nothing about that side.
+_SHRINKAGE = 0.3
+
 
 class EcocHead(nn.Module):
     """One network per column of the codebook, each with one logit."""
@@ -19,11 +23,10 @@ class EcocHead(nn.Module):
         self.networks, self.outputs = codebook.shape[1], 1
         self.register_buffer("targets", torch.tensor(codebook > 0).float(), persistent=False)
 
-    def loss(self, logits: Tensor, labels: Tensor) -> Tensor:
-        """Summed over bits, so that each gets the gradient it would get alone."""
+    def losses(self, logits: Tensor, labels: Tensor) -> Tensor:
+        """Of each row. Summed over bits, so that each gets the gradient it would get alone."""
         targets = self.targets[labels]
-        total = functional.binary_cross_entropy_with_logits(logits, targets, reduction="sum")
-        return total / len(labels)
+        return functional.binary_cross_entropy_with_logits(logits, targets, reduction="none").sum(1)
 
     def log_prior(self, class_counts: np.ndarray) -> np.ndarray:
         """The logits that the label counts alone would give."""
@@ -31,7 +34,7 @@ class EcocHead(nn.Module):
         return np.log(ones / (1 - ones))
 
     def label_variance(self, class_counts: np.ndarray) -> np.ndarray:
-        """Per network: near 0 where the rows show only one side of its question."""
+        """Per network: smallest where the rows show only one side of its question."""
         ones = self._share_of_ones(class_counts)
         return ones * (1 - ones)
 
@@ -39,7 +42,7 @@ class EcocHead(nn.Module):
         return decode(logits, self.codebook, self.decoding)
 
     def _share_of_ones(self, class_counts: np.ndarray) -> np.ndarray:
-        return (class_counts @ (self.codebook > 0) + 1) / (class_counts.sum() + 2)
+        return _shrunk(class_counts @ (self.codebook > 0) / class_counts.sum(), sides=2)
 
 
 class SoftmaxHead(nn.Module):
@@ -49,8 +52,8 @@ class SoftmaxHead(nn.Module):
         super().__init__()
         self.networks, self.outputs = 1, classes
 
-    def loss(self, logits: Tensor, labels: Tensor) -> Tensor:
-        return functional.cross_entropy(logits, labels)
+    def losses(self, logits: Tensor, labels: Tensor) -> Tensor:
+        return functional.cross_entropy(logits, labels, reduction="none")
 
     def log_prior(self, class_counts: np.ndarray) -> np.ndarray:
         return np.log(self._shares(class_counts))
@@ -63,4 +66,8 @@ class SoftmaxHead(nn.Module):
         return softmax(logits)
 
     def _shares(self, class_counts: np.ndarray) -> np.ndarray:
-        return (class_counts + 1) / (class_counts.sum() + self.outputs)
+        return _shrunk(class_counts / class_counts.sum(), sides=self.outputs)
+
+
+def _shrunk(shares: np.ndarray, sides: int) -> np.ndarray:
+    return (1 - _SHRINKAGE) * shares + _SHRINKAGE / sides

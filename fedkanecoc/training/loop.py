@@ -12,6 +12,8 @@ from fedkanecoc.hardware import pick_precision
 from fedkanecoc.models.classifier import Classifier
 from fedkanecoc.training.optimizers import make_optimizer
 
+_RARE_ROWS = 30  # added to each class's count, so that a few stray rows cannot outweigh the rest
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -19,9 +21,11 @@ class Recipe:
 
     optimizer: str = "adam"
     learning_rate: float = 1e-3
+    later_rate: float = 1
     schedule: str = "constant"
     batch_size: int = 64
     augment: bool = False
+    balance_classes: bool = False
     logit_adjustment: bool = False
     precision: str = "float32"
 
@@ -40,7 +44,11 @@ class Trainer:
         self.model, self.recipe = model, recipe
         self.images = torch.as_tensor(images, device=model.device).flatten(1)
         self.labels = torch.as_tensor(labels, device=model.device)
-        self.class_counts = np.bincount(labels, minlength=len(model.spec.class_names))
+        counts = np.bincount(labels, minlength=len(model.spec.class_names))
+        weights = 1 / (counts + _RARE_ROWS) if recipe.balance_classes else np.ones(len(counts))
+        weights *= len(labels) / (weights @ counts)
+        self.class_counts = weights * counts  # as the loss sees them
+        self.class_weights = torch.tensor(weights, dtype=torch.float32, device=model.device)
         precision = pick_precision(recipe.precision, model.device)
         self.optimizer = make_optimizer(recipe.optimizer, model.bank, precision)
         # With its own label prior added in training, a network need not learn that prior,
@@ -61,9 +69,10 @@ class Trainer:
                 symmetries = _symmetries(self.model.spec.image_shape, device)
                 images = images.gather(1, symmetries.index_select(0, turn))
             logits = self.optimizer.logits(images) + self.offset
-            loss = self.model.head.loss(logits, self.labels[rows])
+            labels = self.labels[rows]
+            loss = (self.model.head.losses(logits, labels) * self.class_weights[labels]).mean()
             loss.backward()
-            self.optimizer.step(rate)
+            self.optimizer.step(rate, rate * self.recipe.later_rate)
             total.add_(loss.detach(), alpha=len(rows))
         return float(total) / count / self.model.head.networks
 

@@ -23,7 +23,16 @@ def run(settings: Settings, folder: RunFolder, reporter: Reporter) -> None:
         fetch(settings.dataset, settings.image_size, Path(settings.data_dir))
     with private_superlink() as link:
         _write_app(link.home / "app", settings.to_dict() | {"out": str(folder.path)})
-        command = ["flwr", "run", "app", "--stream", "-c", "app/run.toml", "--federation-config", federation]
+        command = [
+            "flwr",
+            "run",
+            "app",
+            "--stream",
+            "-c",
+            "app/run.toml",
+            "--federation-config",
+            federation,
+        ]
         last_lines: deque[str] = deque(maxlen=20)
         with link.output_of(command) as lines:
             for line in lines:
@@ -39,7 +48,9 @@ def simulation_options(settings: Settings) -> dict[str, float]:
     """What Ray gets and gives each client. Flower would wait forever for impossible shares."""
     cores = usable_cores(settings)
     if settings.client_cpus > cores:
-        raise RunError(f"client-cpus: {settings.client_cpus} is more than the {cores} usable cores.")
+        raise RunError(
+            f"client-cpus: {settings.client_cpus} is more than the {cores} usable cores."
+        )
     gpus = _count_gpus(settings)
     if settings.client_gpus and not gpus:
         raise RunError("client-gpus: a GPU share was asked for, but torch sees no GPU.")
@@ -72,7 +83,10 @@ def _write_app(path: Path, config: dict[str, Any]) -> None:
         "components": {"serverapp": "simulations.server_app:app", "clientapp": "clients.app:app"},
         "config": config,
     }
-    project = {"project": {"name": "fedkanecoc", "version": __version__}, "tool": {"flwr": {"app": app}}}
+    project = {
+        "project": {"name": "fedkanecoc", "version": __version__},
+        "tool": {"flwr": {"app": app}},
+    }
     path.mkdir()
     (path / "pyproject.toml").write_text(tomli_w.dumps(project), encoding="utf-8")
     # Again as overrides, or a value that equals its default would lose to the preset.

@@ -58,12 +58,23 @@ def private_superlink() -> Iterator[SuperLink]:
     # Not under TMPDIR, which may be long: Ray's socket paths are limited to 107 bytes.
     home = Path(tempfile.mkdtemp(prefix="fedkanecoc-", dir="/tmp"))
     link, port = SuperLink(home, _environment(home)), _free_port()
-    connections = {"default": "private", "private": {"address": f"{_LOOPBACK}:{port}", "insecure": True}}
+    connections = {
+        "default": "private",
+        "private": {"address": f"{_LOOPBACK}:{port}", "insecure": True},
+    }
     (home / "config.toml").write_text(tomli_w.dumps({"superlink": connections}))
     # Without this file Ray probes cloud metadata addresses, even with usage reports off.
     (home / "ray_bootstrap_config.yaml").write_text("{}")
     keeper = [sys.executable, "-m", "simulations.engines.keeper", str(home)]
-    superlink = ["flower-superlink", "--insecure", "--simulation", "--host", _LOOPBACK, "--port", str(port)]
+    superlink = [
+        "flower-superlink",
+        "--insecure",
+        "--simulation",
+        "--host",
+        _LOOPBACK,
+        "--port",
+        str(port),
+    ]
     with (
         tempfile.TemporaryFile() as log,
         # Leaving this block closes the keeper's input, and waits until it has cleaned up.
@@ -80,7 +91,9 @@ def private_superlink() -> Iterator[SuperLink]:
         try:
             if not _comes_up(port, process):
                 log.seek(0)
-                raise RunError(f"Flower's SuperLink did not start:\n{log.read().decode(errors='replace')}")
+                raise RunError(
+                    f"Flower's SuperLink did not start:\n{log.read().decode(errors='replace')}"
+                )
             yield link
         finally:
             process.communicate()
@@ -95,16 +108,20 @@ def _environment(home: Path) -> dict[str, str]:
     }
     # Flower starts its own programs by name, and this environment may not be activated.
     path = [sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)]
-    return inherited | OFFLINE | {
-        "HOME": str(home),
-        "FLWR_HOME": str(home),
-        "RAY_TMPDIR": str(home),
-        "PATH": os.pathsep.join(path),
-        "PYTHONUSERBASE": site.getuserbase(),
-        "PYTHONUNBUFFERED": "1",
-        "PYTHONUTF8": "1",
-        "FLWR_SUPEREXEC_TASK_POLL_INTERVAL": "0.2",
-    }
+    return (
+        inherited
+        | OFFLINE
+        | {
+            "HOME": str(home),
+            "FLWR_HOME": str(home),
+            "RAY_TMPDIR": str(home),
+            "PATH": os.pathsep.join(path),
+            "PYTHONUSERBASE": site.getuserbase(),
+            "PYTHONUNBUFFERED": "1",
+            "PYTHONUTF8": "1",
+            "FLWR_SUPEREXEC_TASK_POLL_INTERVAL": "0.2",
+        }
+    )
 
 
 def _free_port() -> int:

@@ -41,9 +41,10 @@ class _BarReporter(Reporter):
 @contextmanager
 def progress_bar() -> Iterator[Reporter]:
     console = plain_console(stderr=True)
-    columns = ["{task.description}", BarColumn(24), TextColumn("{task.fields[score]}")]
     bar = Progress(
-        *columns,
+        "{task.description}",
+        BarColumn(24),
+        TextColumn("{task.fields[score]}"),
         TimeRemainingColumn(),
         console=console,
         transient=True,

@@ -1,0 +1,1 @@
+"""Timings of the product beside its baselines. Not part of the package."""

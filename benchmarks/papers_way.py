@@ -1,0 +1,73 @@
+"""The paper's way of training, written plainly: the benchmarks' baseline and the tests' oracle.
+
+A separate network per bit, the Cox-de Boor recursion, torch's Adam, and a DataLoader over the
+`medmnist` class. It shares no code with the product.
+"""
+
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.utils.data import DataLoader
+
+Batches = Iterable[tuple[Tensor, Tensor]]
+
+
+def cox_de_boor(x: Tensor, knots: Tensor, order: int) -> Tensor:
+    x = x.unsqueeze(-1)
+    bases = ((knots[:-1] <= x) & (x < knots[1:])).to(x.dtype)
+    for degree in range(1, order + 1):
+        rising = (x - knots[: -degree - 1]) / (knots[degree:-1] - knots[: -degree - 1])
+        falling = (knots[degree + 1 :] - x) / (knots[degree + 1 :] - knots[1:-degree])
+        bases = rising * bases[..., :-1] + falling * bases[..., 1:]
+    return bases
+
+
+class SplineLayer(nn.Module):
+    knots: Tensor
+
+    def __init__(self, inputs: int, outputs: int, grid: int, order: int) -> None:
+        super().__init__()
+        self.order = order
+        self.register_buffer("knots", torch.arange(-order, grid + order + 1) * 2 / grid - 1)
+        bound = inputs**-0.5
+        self.base = nn.Parameter(torch.empty(outputs, inputs).uniform_(-bound, bound))
+        self.scale = nn.Parameter(torch.empty(outputs, inputs).uniform_(-bound, bound))
+        noise = torch.empty(outputs, inputs, grid + 1).uniform_(-0.05, 0.05) / grid
+        at_knots = cox_de_boor(self.knots[order:-order], self.knots, order)
+        self.coefficients = nn.Parameter(noise @ at_knots.pinverse().T)
+
+    def forward(self, x: Tensor) -> Tensor:
+        bases = cox_de_boor(x, self.knots, self.order).flatten(1)
+        splines = (self.coefficients * self.scale.unsqueeze(-1)).flatten(1)
+        return functional.linear(functional.silu(x), self.base) + functional.linear(bases, splines)
+
+
+def make_network(widths: Sequence[int], grid: int = 5, order: int = 3) -> nn.Sequential:
+    return nn.Sequential(*(SplineLayer(*sizes, grid, order) for sizes in pairwise(widths)))
+
+
+def train_epoch(
+    network: nn.Module, optimizer: torch.optim.Optimizer, batches: Batches, column: Tensor | None
+) -> None:
+    """Learn the bit that `column`, of ±1, gives each class; without one, learn the class."""
+    for images, labels in batches:
+        logits, labels = network(images.flatten(1)), labels.flatten()
+        if column is None:
+            loss = functional.cross_entropy(logits, labels)
+        else:
+            targets = (column[labels] > 0).to(logits.dtype)
+            loss = functional.binary_cross_entropy_with_logits(logits.flatten(), targets)
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+
+
+def bloodmnist_batches(folder: str) -> Batches:
+    from medmnist import BloodMNIST
+    from torchvision import transforms
+
+    onto_grid = transforms.Compose([transforms.ToTensor(), transforms.Normalize(0.5, 0.5)])
+    return DataLoader(BloodMNIST("train", onto_grid, root=folder), batch_size=64, shuffle=True)

@@ -1,0 +1,25 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from simulations.engines.superlink import OFFLINE
+
+os.environ.update(OFFLINE)  # before any test imports Flower
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def real_file():
+    """The path of a file in FEDKANECOC_DATA_DIR. Skips the test if it is not there."""
+
+    def find(name):
+        folder = os.environ.get("FEDKANECOC_DATA_DIR")
+        if not folder or not Path(folder, name).exists():
+            pytest.skip(f"needs {name} in FEDKANECOC_DATA_DIR")
+        return Path(folder, name)
+
+    return find

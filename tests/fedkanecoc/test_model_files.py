@@ -1,0 +1,40 @@
+import numpy as np
+import pytest
+
+from fedkanecoc.errors import RunError
+from fedkanecoc.models.files import load_model, model_bytes
+from tests.helpers import small_model, small_rows
+
+
+def test_one_seed_gives_one_file():
+    assert len({model_bytes(small_model(scale=True)) for _ in range(100)}) == 1
+    assert model_bytes(small_model(seed=1)) != model_bytes(small_model(seed=2))
+
+
+@pytest.mark.parametrize("options", [{"scale": True}, {"bits": 0}, {"centred": True, "hidden": ()}])
+def test_a_stored_model_predicts_the_same(tmp_path, options):
+    model, (images, _) = small_model(**options), small_rows()
+    (tmp_path / "model").write_bytes(model_bytes(model))
+    loaded = load_model(tmp_path / "model")
+    assert loaded.spec == model.spec
+    assert np.array_equal(loaded.predict_proba(images), model.predict_proba(images))
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda stored: stored[:-9], "not a whole fedkanecoc model"),
+        (lambda stored: stored.replace(b'format\\": 1', b'format\\": 9'), "upgrade fedkanecoc"),
+    ],
+)
+def test_a_cut_or_newer_file_is_refused(tmp_path, damage, message):
+    (tmp_path / "model").write_bytes(damage(model_bytes(small_model())))
+    with pytest.raises(RunError, match=message):
+        load_model(tmp_path / "model")
+
+
+def test_images_of_another_type_or_shape_are_refused():
+    images, _ = small_rows()
+    for wrong in (images.astype(float), images[:, :2]):
+        with pytest.raises(RunError, match="takes uint8 images of the shape"):
+            small_model().predict_proba(wrong)

@@ -1,0 +1,67 @@
+import subprocess
+import sys
+import tomllib
+
+import pytest
+
+from fedkanecoc.errors import RunError
+from fedkanecoc.settings import Settings, describe, setting_names
+from tests.helpers import ROOT
+
+
+def test_flower_knows_the_same_settings_and_defaults():
+    config = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["flwr"]["app"]["config"]
+    assert config == {"out": ""} | {name: describe(name)["default"] for name in setting_names()}
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        ({"roundz": 3}, "roundz: no such setting. Did you mean rounds?"),
+        ({"learning_rate": 1}, "Did you mean learning-rate?"),
+        ({"rounds": 0}, "rounds = 0"),
+        ({"rounds": 2.5}, "rounds = 2.5"),
+        ({"rounds": True}, "rounds = True"),
+        ({"alpha": "nan"}, "alpha = 'nan'"),
+        ({"participation": 1.5}, "participation = 1.5"),
+        ({"hidden": "5,x"}, "hidden = '5,x'"),
+        ({"head": "linear"}, "'ecoc' or 'softmax'"),
+        ({"dataset": "chestmnist"}, "multi-label and 3D sets are not supported"),
+        ({"dataset": "mnist"}, "choose from digits"),
+        ({"scale": True}, "scale: not possible in federated mode"),
+        ({"clients": 0, "grid": 0}, "clients = 0.*\ngrid = 0"),
+    ],
+)
+def test_a_wrong_setting_is_refused_by_name(values, message):
+    with pytest.raises(RunError, match=message):
+        Settings.parse(values)
+
+
+@pytest.mark.parametrize(
+    ("hidden", "widths"), [(5, (5,)), ("5, 4", (5, 4)), ([5, 4], (5, 4)), ("", ())]
+)
+def test_hidden_widths_in_any_spelling(hidden, widths):
+    assert Settings.parse({"hidden": hidden}).hidden_widths == widths
+
+
+def test_the_data_folder_comes_from_the_setting_then_the_environment_then_home(monkeypatch):
+    monkeypatch.setenv("HOME", "/home/someone")
+    monkeypatch.setenv("FEDKANECOC_DATA_DIR", "/data")
+    assert Settings.parse({"data-dir": "~/sets"}).data_dir == "/home/someone/sets"
+    assert Settings.parse({}).data_dir == "/data"
+    monkeypatch.delenv("FEDKANECOC_DATA_DIR")
+    assert Settings.parse({}).data_dir == "/home/someone/.medmnist"
+
+
+@pytest.mark.parametrize(
+    ("modules", "absent"),
+    [
+        ("fedkanecoc.training.centralized", {"pydantic", "sklearn", "numba", "safetensors"}),
+        ("simulations.cli", {"torch", "flwr", "sklearn", "medmnist"}),
+    ],
+)
+def test_heavy_packages_are_imported_only_where_they_are_used(modules, absent):
+    code = f"import sys, {modules}; print(*sys.modules)"
+    assert not absent & set(
+        subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    )

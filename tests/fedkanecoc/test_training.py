@@ -1,0 +1,131 @@
+import copy
+
+import numpy as np
+import pytest
+import torch
+
+from benchmarks.papers_way import make_network, train_epoch
+from fedkanecoc.seeds import generator
+from fedkanecoc.training.centralized import train_epochs
+from fedkanecoc.training.loop import Recipe, Trainer
+from fedkanecoc.training.optimizers import Adam, Autograd
+from tests.helpers import rng, small_model, small_rows
+
+IMAGES, LABELS = small_rows()
+INPUTS = torch.tensor(IMAGES).flatten(1) / 127.5 - 1
+
+
+def separate_network(model, bit):
+    """One bit of the bank, as the paper's way would hold it."""
+    spec = model.spec
+    network = make_network([48, *spec.hidden, model.head.outputs], spec.grid, spec.order)
+    for plain, layer in zip(network, model.bank.layers, strict=True):
+        weight = layer.weight[bit].detach().clone()
+        plain.coefficients.data, plain.base.data = weight[..., :-1], weight[..., -1]
+        plain.scale.data = (
+            layer.scale[bit].detach().clone() if spec.scale else torch.ones_like(plain.base)
+        )
+        plain.scale.requires_grad_(spec.scale)
+    return network
+
+
+def trained(model, recipe, epochs=3):
+    trainer = Trainer(model, IMAGES, LABELS, recipe)
+    for epoch in range(epochs):
+        trainer.epoch(rng(epoch))
+    return model
+
+
+@pytest.mark.parametrize("path", ["adam", "sgd", "autograd adam"])
+@pytest.mark.parametrize(
+    "spec",
+    [
+        {"scale": True},
+        {"scale": False, "hidden": (4, 3), "grid": 3, "order": 2},
+        {"scale": True, "hidden": (), "grid": 10, "order": 1},
+        {"scale": True, "bits": 0},
+    ],
+    ids=str,
+)
+def test_a_bit_of_the_bank_trains_as_a_separate_network_would(spec, path):
+    model = small_model(**spec)
+    networks = [separate_network(model, bit) for bit in range(model.head.networks)]
+    before = model.logits(IMAGES)
+    trainer = Trainer(
+        model, IMAGES, LABELS, Recipe(path.split()[-1], 0.01, later_rate=2, batch_size=16)
+    )
+    if path == "autograd adam":  # what a GPU runs
+        trainer.optimizer = Autograd(model.bank, torch.float32, Adam)
+    for epoch in range(3):
+        trainer.epoch(rng(epoch))
+
+    for bit, network in enumerate(networks):
+        groups = [
+            {"params": layer.parameters(), "lr": 0.02 if depth else 0.01}
+            for depth, layer in enumerate(network)
+        ]
+        optimizer = (torch.optim.SGD if path == "sgd" else torch.optim.Adam)(groups)
+        column = torch.tensor(model.spec.codebook)[:, bit] if model.spec.codebook else None
+        for epoch in range(3):
+            batches = torch.tensor(rng(epoch).permutation(50)).split(16)
+            train_epoch(
+                network, optimizer, [(INPUTS[b], torch.tensor(LABELS)[b]) for b in batches], column
+            )
+    expected = torch.cat([network(INPUTS) for network in networks], dim=1).detach().numpy()
+    change = np.abs(expected - before).max()
+    assert change > 1e-3
+    np.testing.assert_allclose(model.logits(IMAGES), expected, atol=change / 1000)
+
+
+def test_centralized_groups_of_bits_train_as_the_whole_bank():
+    grouped, whole, recipe = small_model(bits=19), small_model(bits=19), Recipe(batch_size=16)
+    losses = list(train_epochs(grouped, IMAGES, LABELS, recipe, epochs=2, seed=5, workers=2))
+    trainer = Trainer(whole, IMAGES, LABELS, recipe)
+    assert losses == pytest.approx([trainer.epoch(generator(5, "batches", e)) for e in (1, 2)])
+    np.testing.assert_allclose(grouped.logits(IMAGES), whole.logits(IMAGES), atol=1e-5)
+
+
+@pytest.mark.parametrize("scale", [False, True])
+def test_bfloat16_products_stay_near_float32(scale):
+    start = small_model(scale=scale).logits(IMAGES)
+    exact, rounded = (
+        trained(small_model(scale=scale), Recipe(batch_size=16, precision=precision)).logits(IMAGES)
+        for precision in ("float32", "bfloat16")
+    )
+    assert 0 < np.linalg.norm(rounded - exact) < 0.03 * np.linalg.norm(exact - start)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("optimizer", ["adam", "sgd"])
+def test_cuda_agrees_with_the_cpu(optimizer):
+    recipe, model = Recipe(optimizer, augment=True, balance_classes=True), small_model(scale=True)
+    on_gpu = trained(copy.deepcopy(model).cuda(), recipe)
+    np.testing.assert_allclose(
+        on_gpu.logits(IMAGES), trained(model, recipe).logits(IMAGES), atol=1e-4
+    )
+
+
+def test_augmentation_shows_the_eight_flips_and_turns_and_nothing_else():
+    seen, model = set(), small_model()
+    model.bank.register_forward_pre_hook(
+        lambda _, x: seen.update(row.numpy().tobytes() for row in x[0])
+    )
+    Trainer(model, IMAGES[[0] * 200], LABELS[[0] * 200], Recipe("sgd", augment=True)).epoch(rng())
+    assert seen == {
+        np.rot90(side, k).tobytes() for side in (IMAGES[0], IMAGES[0, :, ::-1]) for k in range(4)
+    }
+
+
+def test_the_loss_under_class_balance_and_logit_adjustment():
+    # 70 and 20 rows weigh 1/100 and 1/50 each, so the classes count 7 to 4.
+    model, labels = small_model(bits=0), np.repeat([0, 1], [70, 20])
+    torch.nn.init.zeros_(model.bank.layers[-1].weight)
+    recipe = Recipe(batch_size=90, balance_classes=True, logit_adjustment=True)
+    loss = Trainer(model, IMAGES[[0] * 90], labels, recipe).epoch(rng())
+    shares = np.array([7, 4]) / 11
+    assert loss == pytest.approx(-shares @ np.log(0.7 * shares + 0.3 / 4))
+
+
+def test_the_cosine_schedule():
+    rates = [Recipe(learning_rate=2, schedule="cosine").rate(done) for done in (0, 0.5, 1)]
+    assert rates == pytest.approx([2, 1, 0])

@@ -1,0 +1,62 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from fedkanecoc.codes.codebooks import make_codebook
+from fedkanecoc.models.classifier import Classifier
+from fedkanecoc.models.spec import ModelSpec
+from simulations.configuration import resolve
+from simulations.engines import inprocess
+from simulations.reports.progress import Reporter
+from simulations.run_folder import RunFolder
+
+ROOT = Path(__file__).parent.parent
+COMMAND = str(Path(sys.executable).with_name("fedkanecoc"))
+
+
+def rng(seed=0):
+    return np.random.default_rng(seed)
+
+
+def small_model(bits=6, seed=0, **spec):
+    """Four classes of 4 x 4 x 3 images. With no bits, under the softmax head."""
+    codebook = tuple(map(tuple, make_codebook("random", 4, bits, rng()).tolist())) if bits else None
+    return Classifier(ModelSpec((4, 4, 3), tuple("abcd"), codebook, **spec), rng(seed))
+
+
+def small_rows(count=50):
+    return rng(1).integers(256, size=(count, 4, 4, 3), dtype=np.uint8), rng(2).integers(
+        4, size=count
+    )
+
+
+def write_medmnist(folder, rows=48, change=lambda images: images, **replaced):
+    """A made-up `bloodmnist.npz` of 4 x 4 images, whose brightness gives the class away."""
+    arrays = {}
+    for seed, split in enumerate(("train", "val", "test")):
+        labels = np.arange(rows).reshape(-1, 1) % 8
+        images = rng(seed).integers(32, size=(rows, 4, 4, 3)) + 32 * labels[..., None, None]
+        arrays |= {f"{split}_images": change(images.astype(np.uint8)), f"{split}_labels": labels}
+    np.savez(folder / "bloodmnist.npz", **arrays | replaced)
+    return {"dataset": "bloodmnist", "data-dir": str(folder)}
+
+
+def simulate(path, values=None, reporter=None):
+    """A short in-process run on digits, unless `values` say otherwise."""
+    short = {"dataset": "digits", "rounds": 2, "epochs": 2, "clients": 4, "device": "cpu"}
+    folder = RunFolder(path)
+    inprocess.run(resolve(short | (values or {})), folder, reporter or Reporter())
+    return folder
+
+
+def command(*arguments, cwd, **options):
+    return subprocess.run(
+        [COMMAND, *map(str, arguments)],
+        cwd=cwd,
+        capture_output=True,
+        text=True,
+        timeout=240,
+        **options,
+    )

@@ -1,0 +1,187 @@
+import csv
+import gc
+import hashlib
+import threading
+import tomllib
+
+import numpy as np
+import psutil
+import pytest
+from sklearn import metrics
+
+import clients.app
+from fedkanecoc.data.datasets import load_dataset
+from fedkanecoc.errors import RunError
+from fedkanecoc.models.files import load_model
+from fedkanecoc.settings import Settings
+from simulations.reports.progress import Reporter
+from tests.helpers import simulate, write_medmnist
+
+
+class Notes(Reporter):
+    def __init__(self):
+        self.notes = []
+
+    def note(self, text):
+        self.notes.append(text)
+
+
+def model_hash(path, values):
+    return simulate(path, values).result()["model_sha256"]
+
+
+@pytest.fixture
+def failing_client(monkeypatch):
+    """Client 2 cannot read its rows."""
+    own_shard = clients.app.own_shard
+
+    def shard(dataset, settings, client):
+        if client == 2:
+            raise OSError("disk on fire <b>")
+        return own_shard(dataset, settings, client)
+
+    monkeypatch.setattr(clients.app, "own_shard", shard)
+
+
+@pytest.mark.parametrize("mode", ["federated", "centralized"])
+@pytest.mark.parametrize("head", ["ecoc", "softmax"])
+def test_both_heads_learn_in_both_modes(tmp_path, mode, head):
+    values = {
+        "mode": mode,
+        "head": head,
+        "partition": "iid",
+        "hidden": 16,
+        "rounds": 20,
+        "epochs": 10,
+    }
+    assert simulate(tmp_path, values).result()["test"]["balanced_accuracy"] > 0.85
+
+
+def test_the_run_folder_agrees_with_itself(tmp_path):
+    folder = simulate(tmp_path / "first", {"rounds": 3})
+    result, stored = folder.result(), folder.path / "model.safetensors"
+    assert {path.name for path in folder.path.iterdir()} == {
+        *("config.toml", "result.json", "model.safetensors", "report.html"),
+        *("metrics.csv", "partition.csv", "predictions.csv"),
+    }
+    assert result["model_sha256"] == hashlib.sha256(stored.read_bytes()).hexdigest()
+    assert [row["round"] for row in folder.read_rows("metrics.csv")] == ["1", "2", "3"]
+    assert result["bytes_up"] == pytest.approx(3 * 4 * 4 * result["parameters"], rel=0.02)
+
+    config = tomllib.loads((folder.path / "config.toml").read_text())
+    dataset = load_dataset(Settings.parse(config))
+    _, *shards = csv.reader((folder.path / "partition.csv").read_text().splitlines())
+    assert np.array_equal(
+        np.array(shards, int)[:, 1:].sum(axis=0), np.bincount(dataset.train.labels)
+    )
+
+    index, labels, predicted = np.loadtxt(
+        folder.path / "predictions.csv", int, delimiter=",", skiprows=1
+    ).T
+    probabilities = load_model(stored).predict_proba(dataset.test.images)
+    assert np.array_equal(labels, dataset.test.labels[index])
+    assert np.array_equal(predicted, probabilities.argmax(axis=1))
+    assert result["test"] == pytest.approx(
+        {
+            "accuracy": metrics.accuracy_score(labels, predicted),
+            "balanced_accuracy": metrics.balanced_accuracy_score(labels, predicted),
+            "macro_precision": metrics.precision_score(
+                labels, predicted, average="macro", zero_division=0
+            ),
+            "macro_f1": metrics.f1_score(labels, predicted, average="macro"),
+            "auc": metrics.roc_auc_score(labels, probabilities, multi_class="ovr"),
+        }
+    )
+    assert model_hash(tmp_path / "again", config) == result["model_sha256"]
+
+
+@pytest.mark.parametrize("mode", ["federated", "centralized"])
+def test_the_seed_decides_the_model_and_the_workers_do_not(tmp_path, mode):
+    values = {"mode": mode, "clients": 6, "participation": 0.5, "rounds": 3}
+    one, two, other = (
+        model_hash(tmp_path / str(run), values | change)
+        for run, change in enumerate([{"workers": 1}, {"workers": 2}, {"seed": 1}])
+    )
+    assert one == two != other
+
+
+def test_a_failed_client_is_named_and_the_run_goes_on(tmp_path, failing_client):
+    reporter = Notes()
+    folder = simulate(tmp_path, reporter=reporter)
+    assert reporter.notes[0] == "Round 1: client 2 failed: disk on fire <b>"
+    assert [failure["client"] for failure in folder.result()["failures"]] == [2, 2]
+    assert "disk on fire &lt;b&gt;" in (tmp_path / "report.html").read_text()
+
+
+def test_a_round_that_cannot_count_leaves_no_result(tmp_path, failing_client):
+    with pytest.raises(RunError, match=r"Round 1 has too few replies.*Client 2: disk on fire"):
+        simulate(tmp_path, {"quorum": 1})
+    assert not (tmp_path / "result.json").exists()
+
+
+@pytest.mark.parametrize(
+    ("data", "values"),
+    [
+        ({"change": np.zeros_like}, {}),
+        ({"rows": 3}, {"clients": 3}),
+        ({}, {"learning-rate": 1e6}),
+    ],
+    ids=["constant pixels", "three rows", "huge rate"],
+)
+def test_awkward_runs_stay_finite(tmp_path, data, values):
+    simulate(tmp_path / "run", write_medmnist(tmp_path, **data) | values)
+    assert all(
+        p.isfinite().all() for p in load_model(tmp_path / "run/model.safetensors").parameters()
+    )
+
+
+@pytest.mark.parametrize(
+    ("mode", "message"),
+    [
+        ("federated", r"Round 1 .*Client \d: the weights of bit \d+"),
+        ("centralized", r"Epoch 1: the weights of bit \d+"),
+    ],
+)
+def test_divergence_names_the_round_the_client_and_the_bit(tmp_path, mode, message):
+    with pytest.raises(RunError, match=message):
+        simulate(tmp_path, {"mode": mode, "optimizer": "sgd", "learning-rate": 1e30})
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        ({"bits": 2}, "bits: 10 classes need"),
+        ({"clients": 5000}, "clients: 5000"),
+        ({"hidden": "10000,10000"}, "parameters; the limit is"),
+    ],
+)
+def test_what_the_data_rules_out_is_refused_before_a_folder_is_made(tmp_path, values, message):
+    with pytest.raises(RunError, match=message):
+        simulate(tmp_path / "run", values)
+    assert not (tmp_path / "run").exists()
+
+
+def test_repeated_runs_leave_no_memory_thread_or_child(tmp_path):
+    me, memory = psutil.Process(), []
+    threads, children = set(threading.enumerate()), set(me.children())
+    for run in range(10):
+        simulate(tmp_path / str(run), {"hidden": 100, "rounds": 1})  # 5 MB a copy
+        gc.collect()
+        memory.append(me.memory_info().rss)
+    assert min(memory[-3:]) - max(memory[:3]) < 20e6
+    assert set(threading.enumerate()) <= threads
+    assert set(me.children()) <= children
+
+
+def test_the_default_recipe_beats_plain_fedavg_on_bloodmnist(tmp_path, real_file):
+    values = {
+        "dataset": "bloodmnist",
+        "data-dir": str(real_file("bloodmnist.npz").parent),
+        "clients": 10,
+        "rounds": 8,
+    }
+    default, plain = (
+        simulate(tmp_path / name, values | change).result()["validation"]["balanced_accuracy"]
+        for name, change in {"default": {}, "plain": {"preset": "paper-fedavg"}}.items()
+    )
+    assert default > max(0.65, plain + 0.15)

@@ -1,0 +1,139 @@
+"""Real Flower and Ray processes, on loopback."""
+
+import json
+import os
+import signal
+import subprocess
+import time
+from contextlib import contextmanager, suppress
+from ipaddress import ip_address
+from pathlib import Path
+
+import psutil
+import pytest
+
+from simulations.engines.superlink import private_superlink
+from tests.helpers import COMMAND, ROOT, command, simulate
+
+pytestmark = pytest.mark.ray
+
+VALUES = {"dataset": "digits", "device": "cpu", "clients": 6, "participation": 0.5, "rounds": 3}
+
+
+def model_hash(folder):
+    return json.loads((folder / "result.json").read_text())["model_sha256"]
+
+
+def flags(values):
+    return [str(part) for name, value in values.items() for part in (f"--{name}", value)]
+
+
+@pytest.fixture(scope="module")
+def inprocess_hash(tmp_path_factory):
+    return model_hash(simulate(tmp_path_factory.mktemp("run"), VALUES).path)
+
+
+@pytest.fixture(scope="module")
+def flwr_run():
+    """Plain `flwr run` on the checkout, with six SuperNodes. Gives its output."""
+    with private_superlink() as link:
+
+        def run(values):
+            config = " ".join(f"{name}={json.dumps(value)}" for name, value in values.items())
+            federation = "num-supernodes=6 client-resources-num-cpus=1 init-args-num-cpus=2"
+            arguments = ["flwr", "run", str(ROOT), "--stream", "-c", config]
+            with link.output_of([*arguments, "--federation-config", federation]) as lines:
+                return "".join(lines)
+
+        yield run
+
+
+@contextmanager
+def long_run(tmp_path):
+    """The command and its descendants, once a round is done. None of them may outlive the block."""
+    arguments = [
+        COMMAND,
+        "run",
+        "--engine",
+        "flower",
+        *flags(VALUES | {"rounds": 9999, "out": tmp_path}),
+    ]
+    with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True, process_group=0) as process:
+        try:
+            deadline = time.monotonic() + 180
+            while not (tmp_path / "metrics.csv").exists():
+                assert process.poll() is None, process.stderr.read()
+                assert time.monotonic() < deadline
+                time.sleep(0.2)
+            family = psutil.Process(process.pid).children(recursive=True)
+            home = Path(family[0].cwd())
+            yield process, family
+        finally:
+            process.kill()
+    _, alive = psutil.wait_procs(family, timeout=20)
+    assert not [child for child in alive if child.status() != psutil.STATUS_ZOMBIE]
+    assert not home.exists()
+
+
+def test_the_engine_gives_the_inprocess_model_beside_modules_of_the_same_names(
+    tmp_path, inprocess_hash
+):
+    (tmp_path / "strategies").mkdir()
+    for name in ("clients.py", "strategies/__init__.py"):
+        (tmp_path / name).write_text("raise SystemExit('the wrong module')")
+    done = command(
+        "run", *flags(VALUES | {"engine": "flower", "workers": 1, "out": "run"}), cwd=tmp_path
+    )
+    assert done.returncode == 0, done.stderr
+    assert "round 3/3" in done.stderr
+    assert model_hash(tmp_path / "run") == inprocess_hash
+
+
+def test_flwr_run_has_a_client_per_supernode_and_gives_the_same_model(
+    tmp_path, flwr_run, inprocess_hash
+):
+    values = {name: value for name, value in VALUES.items() if name != "clients"}
+    assert f"results: {tmp_path}" in flwr_run(values | {"out": str(tmp_path)})
+    assert model_hash(tmp_path) == inprocess_hash
+
+
+def test_flwr_run_refuses_another_number_of_clients(tmp_path, flwr_run):
+    output = flwr_run(VALUES | {"clients": 10, "out": str(tmp_path)})
+    assert "clients = 10, but the federation has 6 SuperNodes" in output
+    assert not list(tmp_path.iterdir())
+
+
+def test_flwr_run_takes_a_centralized_preset(tmp_path, flwr_run):
+    values = {"preset": "paper-ecoc", "dataset": "digits", "device": "cpu", "epochs": 2}
+    flwr_run(values | {"out": str(tmp_path / "flower")})
+    assert model_hash(tmp_path / "flower") == model_hash(simulate(tmp_path / "local", values).path)
+
+
+def test_failing_clients_give_a_true_exit_code(tmp_path):
+    values = VALUES | {"engine": "flower", "optimizer": "sgd", "learning-rate": 1e30}
+    done = command("run", *flags(values), cwd=tmp_path)
+    assert done.returncode == 1
+    assert "Error: Round 1 has too few replies" in done.stderr
+    assert "Traceback" not in done.stderr
+
+
+def test_a_run_stays_on_loopback_and_ctrl_c_leaves_no_process(tmp_path):
+    with long_run(tmp_path) as (process, family):
+        addresses = set()
+        for child in family:
+            with suppress(psutil.NoSuchProcess):
+                ends = [end for link in child.net_connections() for end in (link.laddr, link.raddr)]
+                addresses |= {ip_address(end.ip.removeprefix("::ffff:")) for end in ends if end}
+        assert addresses
+        assert all(address.is_loopback for address in addresses), addresses
+        os.killpg(process.pid, signal.SIGINT)  # as a terminal does
+        assert process.wait(60) == 130
+        assert not [child for child in family if child.is_running()]
+
+
+def test_a_killed_ray_actor_ends_the_run(tmp_path):
+    with long_run(tmp_path) as (process, family):
+        next(child for child in family if "ray::ClientApp" in " ".join(child.cmdline())).kill()
+        assert process.wait(90) == 1
+        assert "died" in process.stderr.read()
+        assert not (tmp_path / "result.json").exists()
