@@ -36,9 +36,8 @@ def train(message: Message, context: Context) -> Message:
     shard = own_shard(dataset, settings, client)
     device = pick_device(settings.device)
     arrays = message.content.array_records[keys.ARRAYS]
-    weights = {
-        name: torch.as_tensor(array.numpy(), device=device) for name, array in arrays.items()
-    }
+    # Copies, which torch aligns: products round differently at other addresses.
+    weights = {name: torch.tensor(array.numpy(), device=device) for name, array in arrays.items()}
 
     with one_thread_per_operation():
         model = Classifier.around(spec, weights)

@@ -32,7 +32,7 @@ def make_spec(settings: Settings, dataset: Dataset) -> ModelSpec:
         hidden=settings.hidden_widths,
         grid=settings.grid,
         order=settings.order,
-        scale=settings.scale,
+        scale=settings.scale and settings.kan == "bspline",
         centred=settings.centred,
     )
 

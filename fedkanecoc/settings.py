@@ -21,8 +21,8 @@ def _setting(group: str, text: str, only: Mapping[str, str] | None = None, **lim
 
 
 _FEDERATED = {"mode": "federated"}
-_SHARDED = {"mode": "federated"}
-_CENTRALIZED = {"mode": "centralized"}
+_SHARDED = {"mode": "federated local"}
+_ALONE = {"mode": "centralized local"}
 _ECOC = {"head": "ecoc"}
 _BSPLINE = {"kan": "bspline"}
 _FLOWER = {"engine": "flower"}
@@ -42,8 +42,8 @@ class Settings(BaseModel):
     # fmt: off
     preset: Annotated[str, _setting("Run",
         "Named settings to start from. Anything set explicitly beats them.")] = ""
-    mode: Annotated[Literal["federated", "centralized"], _setting("Run",
-        "Train across clients, or on all rows in one place.")] = "federated"
+    mode: Annotated[Literal["federated", "centralized", "local"], _setting("Run",
+        "Train across clients, on all rows in one place, or on each client alone.")] = "federated"
     seed: Annotated[int, _setting("Run",
         "Fixes the shards, codebook, starting weights, sampling and batches.",
         ge=0, lt=2**63)] = 0
@@ -85,17 +85,18 @@ class Settings(BaseModel):
         "Weigh each bit by its confidence, or threshold it as the paper does.", _ECOC)] = "soft"
     features: Annotated[Literal["pixels"], _setting("Model",
         "What the KANs read.")] = "pixels"
-    kan: Annotated[Literal["bspline"], _setting("Model",
-        "The kind of edge function.")] = "bspline"
+    kan: Annotated[Literal["bspline", "fast", "faster"], _setting("Model",
+        "Edge functions: B-splines, FastKAN's Gaussians or FasterKAN's tanh bumps.")] = "bspline"
     hidden: Annotated[str, _setting("Model",
         "The hidden widths of each KAN, such as 5 or 5,5. If empty, a single layer.")] = "5"
     grid: Annotated[int, _setting("Model",
-        "Spline intervals on [-1, 1].", ge=1, le=1000)] = 5
+        "Spline intervals on [-1, 1]; for fast and faster, the number of centres.",
+        ge=1, le=1000)] = 5
     order: Annotated[int, _setting("Model",
         "The degree of the splines: 1 is linear, 3 is cubic.", _BSPLINE, ge=1, le=20)] = 3
     scale: Annotated[bool, _setting("Model",
         "Give each spline the paper's separate learned factor. Such splines cannot be averaged.",
-        _BSPLINE | _CENTRALIZED)] = False
+        _BSPLINE | _ALONE)] = False
     centred: Annotated[bool, _setting("Model",
         "Take from each basis its mean over the grid, which steadies training.", _BSPLINE)] = True
 
@@ -104,7 +105,7 @@ class Settings(BaseModel):
     local_epochs: Annotated[int, _setting("Training",
         "Passes of a client over its shard in each round.", _FEDERATED, ge=1, le=10_000)] = 1
     epochs: Annotated[int, _setting("Training",
-        "Passes over the rows.", _CENTRALIZED, ge=1, le=1_000_000)] = 100
+        "Passes over the rows.", _ALONE, ge=1, le=1_000_000)] = 100
     batch_size: Annotated[int, _setting("Training",
         "Rows per step.", ge=1, le=1_000_000)] = 64
     optimizer: Annotated[Literal["adam", "sgd"], _setting("Training",
@@ -213,14 +214,22 @@ class Settings(BaseModel):
 
     @model_validator(mode="after")
     def _is_possible(self) -> Self:
-        if self.scale and self.mode == "federated":
+        if self.scale and self.kan == "bspline" and self.mode == "federated":
             raise ValueError(
                 "scale: not possible in federated mode, because averaging a scale and its "
                 "coefficients separately does not average the splines"
             )
+        if self.kan != "bspline" and self.grid < 2:
+            raise ValueError(f"grid: kan = {self.kan} needs at least 2 centres")
+        if self.kan != "bspline" and 1 in self.hidden_widths:
+            raise ValueError(f"hidden: the layer norm of kan = {self.kan} erases a width of 1")
         if self.client_gpus and self.device == "cpu":
             raise ValueError("client-gpus: no GPU can be used while device is cpu")
         return self
+
+
+def sample_size(clients: int, participation: float) -> int:
+    return max(1, round(participation * clients))
 
 
 def setting_names() -> list[str]:

@@ -15,6 +15,7 @@ from fedkanecoc.errors import RunError
 from fedkanecoc.models.classifier import Weights
 from fedkanecoc.models.spec import ModelSpec
 from fedkanecoc.seeds import generator
+from fedkanecoc.settings import sample_size
 from strategies.aggregation import RunningMean
 from strategies.exchange import exchange, in_order
 from strategies.server_optimizers import Momentum
@@ -55,7 +56,7 @@ class PerBitFedAvg(Strategy):
         if spec.scale:
             raise RunError("scale: splines with a separate scale cannot be averaged.")
         self.spec, self.nodes, self.seed, self.on_failure = spec, nodes, seed, on_failure
-        self.sample_size = max(1, round(participation * len(nodes)))
+        self.sample_size = sample_size(len(nodes), participation)
         self.needed = max(1, math.ceil(round(quorum * self.sample_size, 6)))
         self.optimizer = Momentum(momentum)
         self._current: Weights = {}

@@ -8,11 +8,18 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fedkanecoc.models.layers import BSplineLayer
+from fedkanecoc.models.bspline import BSplineLayer
+from fedkanecoc.models.radial import FasterLayer, FastLayer
+
+LAYERS: dict[str, type[BSplineLayer | FastLayer | FasterLayer]] = {
+    "bspline": BSplineLayer,
+    "fast": FastLayer,
+    "faster": FasterLayer,
+}
 
 
 class BitBank(nn.Module):
-    """`networks` KANs of the given widths. `options` go to each layer.
+    """`networks` KANs of the given widths and kind. `options` go to each layer.
 
     Takes rows x inputs, as 8-bit pixels or as floats on the grid [-1, 1], and gives
     rows x (networks * outputs). The weights are drawn from `rng`; without one they are left
@@ -20,10 +27,15 @@ class BitBank(nn.Module):
     """
 
     def __init__(
-        self, networks: int, widths: Sequence[int], rng: np.random.Generator | None, **options: Any
+        self,
+        networks: int,
+        widths: Sequence[int],
+        rng: np.random.Generator | None,
+        kan: str = "bspline",
+        **options: Any,
     ) -> None:
         super().__init__()
-        layers = [BSplineLayer(networks, *sizes, **options) for sizes in pairwise(widths)]
+        layers = [LAYERS[kan](networks, *sizes, **options) for sizes in pairwise(widths)]
         self.layers = nn.ModuleList(layers)
         if rng is not None:
             for layer in layers:

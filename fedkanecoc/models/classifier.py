@@ -29,14 +29,14 @@ class Classifier(nn.Module):
             if spec.codebook
             else SoftmaxHead(len(spec.class_names))
         )
+        splines = {"order": spec.order, "scale": spec.scale, "centred": spec.centred}
         self.bank = BitBank(
             self.head.networks,
             [prod(spec.image_shape), *spec.hidden, self.head.outputs],
             rng,
+            spec.kan,
             grid=spec.grid,
-            order=spec.order,
-            scale=spec.scale,
-            centred=spec.centred,
+            **(splines if spec.kan == "bspline" else {}),
         )
 
     @classmethod

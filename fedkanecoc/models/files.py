@@ -24,7 +24,8 @@ def load_model(path: str | Path) -> Classifier:
     try:
         with safe_open(path, "pt") as file:
             header = json.loads((file.metadata() or {})[_KEY])
-            weights = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            # Copies, which torch aligns: products round differently at other addresses.
+            weights = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
     except (OSError, KeyError, SafetensorError) as error:
         raise RunError(f"{path} is not a whole fedkanecoc model: {error}") from error
     if header["format"] > FORMAT:

@@ -1,4 +1,4 @@
-"""Training with all rows in one place."""
+"""Training in one place: on all rows, or on one client's."""
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -24,6 +24,7 @@ def train_epochs(
     *,
     epochs: int,
     seed: int,
+    client: int = 0,
     workers: int = 1,
 ) -> Iterator[float]:
     """Train `model` in place, and give the mean loss after each epoch."""
@@ -35,7 +36,9 @@ def train_epochs(
     with ThreadPoolExecutor(workers, initializer=torch.get_num_threads) as pool:
         for epoch in range(1, epochs + 1):
             passes = [
-                pool.submit(trainer.epoch, generator(seed, "batches", epoch), (epoch - 1) / epochs)
+                pool.submit(
+                    trainer.epoch, generator(seed, "batches", epoch, client), (epoch - 1) / epochs
+                )
                 for trainer in trainers
             ]
             losses = [finished.result() for finished in passes]

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.optim.adam import adam
 
 from fedkanecoc.models.bank import BitBank
-from fedkanecoc.models.layers import BSplineLayer
+from fedkanecoc.models.bspline import BSplineLayer
 
 BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
 
@@ -114,13 +114,13 @@ class SinglePassAdam:
         self.terms.resize_(len(pixels), self.rounded.shape[1])
         table, terms = _bits(self.table).ravel(), _bits(self.terms).ravel()
         self.kernels.look_up(table, pixels.numpy().ravel(), terms, self.slots)
-        self.hidden = (self.terms @ self.rounded.T).float().requires_grad_()
-        return self.bank.finish(self.hidden.view(len(pixels), self.networks, -1).transpose(0, 1))
+        self.hidden = (self.rounded @ self.terms.T).float().requires_grad_()
+        return self.bank.finish(self.hidden.view(self.networks, -1, len(pixels)).mT)
 
     def step(self, first_rate: float, later_rate: float) -> None:
         self.later.step(later_rate)
         of_hidden = _take_gradient(self.hidden)
-        torch.mm(of_hidden.T.to(self.terms.dtype).contiguous(), self.terms, out=self.gradient)
+        torch.mm(of_hidden.to(self.terms.dtype), self.terms, out=self.gradient)
         self.steps += 1
         # Both bias corrections, folded into the step size and epsilon.
         root = (1 - BETA2**self.steps) ** 0.5

@@ -1,13 +1,17 @@
+import copy
+
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.interpolate import BSpline
+from scipy.stats import truncnorm
 
 from benchmarks.papers_way import SplineLayer
 from fedkanecoc.models.bank import BitBank
-from fedkanecoc.models.layers import BSplineLayer, on_grid
+from fedkanecoc.models.bspline import BSplineLayer, on_grid
+from fedkanecoc.models.radial import FasterLayer, FastLayer
 from fedkanecoc.models.splines import bspline_bases
 from tests.helpers import rng
 
@@ -88,3 +92,47 @@ def test_inputs_off_the_grid_stay_finite_and_nan_stays_nan():
     outputs = bank(torch.tensor([[1, -1], [2.2, -2.2], [50, -50], [255, 1e30], [torch.nan, 0]]))
     assert outputs[:4].isfinite().all()
     assert outputs[4].isnan().all()
+
+
+@pytest.mark.parametrize("kernel", [False, True], ids=["torch", "kernel"])
+@pytest.mark.parametrize("grid", [3, 5, 10])
+@pytest.mark.parametrize(("kan", "kind"), [("fast", FastLayer), ("faster", FasterLayer)])
+def test_radial_layer_matches_the_papers_code(real_file, kan, kind, grid, kernel):
+    given, layer = reference_group(real_file, f"{kan}-g{grid}"), kind(1, 6, 4, grid=grid)
+
+    def ours(key, parameter):
+        return (given[key].mT if given[key].ndim == 3 else given[key]).reshape(parameter.shape)
+
+    layer.load_state_dict({name: ours(name, p) for name, p in layer.named_parameters()})
+    x = given["x"].float().requires_grad_(not kernel)
+    y = layer(x)[0]
+    close(y, given["y"])
+    if kan == "fast":  # the authors' FasterKAN does not compute the true gradient
+        y.square().sum().backward()
+        for name, parameter in layer.named_parameters():
+            close(parameter.grad, ours(f"grad_{name}", parameter), 1e-3)
+        if not kernel:
+            close(x.grad, given["grad_x"], 1e-3)
+
+
+@pytest.mark.parametrize("kind", [FastLayer, FasterLayer])
+@given(st.integers(2, 40), st.integers(2, 70), st.integers(1, 9), st.sampled_from([0.3, 3]))
+def test_radial_kernels_agree_with_autograd_in_float64(kind, grid, inputs, rows, spread):
+    fast = kind(2, inputs, 3, grid=grid)
+    start = {k: torch.tensor(rng().normal(0, spread, p.shape)) for k, p in fast.named_parameters()}
+    fast.load_state_dict(start)
+    exact, x = copy.deepcopy(fast).double(), torch.tensor(rng(1).uniform(-1, 1, (rows, inputs)))
+    results = []
+    for layer, y in [(fast, fast(x.float())), (exact, exact(x))]:
+        y.backward(torch.tensor(rng(2).normal(size=y.shape)).to(y.dtype))
+        results.append([y.detach(), *(parameter.grad for parameter in layer.parameters())])
+    for actual, expected in zip(*results, strict=True):
+        np.testing.assert_allclose(actual, expected, atol=1e-4 * (1 + expected.abs().max().item()))
+
+
+def test_radial_starting_weights_are_spread_as_the_papers():
+    fast, faster = (BitBank(2, [400, 50], rng(), kan).layers[0] for kan in ("fast", "faster"))
+    assert fast.coefficients.abs().max() <= 2
+    assert fast.coefficients.std().item() == pytest.approx(truncnorm(-2, 2).std(), rel=0.01)
+    xavier = torch.nn.init.xavier_uniform_(torch.empty(50, 400 * 5))
+    assert faster.coefficients.std().item() == pytest.approx(xavier.std().item(), rel=0.02)

@@ -11,7 +11,16 @@ def test_one_seed_gives_one_file():
     assert model_bytes(small_model(seed=1)) != model_bytes(small_model(seed=2))
 
 
-@pytest.mark.parametrize("options", [{"scale": True}, {"bits": 0}, {"centred": True, "hidden": ()}])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"scale": True},
+        {"bits": 0},
+        {"kan": "fast"},
+        {"kan": "faster"},
+        {"centred": True, "hidden": ()},
+    ],
+)
 def test_a_stored_model_predicts_the_same(tmp_path, options):
     model, (images, _) = small_model(**options), small_rows()
     (tmp_path / "model").write_bytes(model_bytes(model))

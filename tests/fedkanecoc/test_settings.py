@@ -28,6 +28,8 @@ def test_flower_knows_the_same_settings_and_defaults():
         ({"head": "linear"}, "'ecoc' or 'softmax'"),
         ({"dataset": "chestmnist"}, "multi-label and 3D sets are not supported"),
         ({"dataset": "mnist"}, "choose from digits"),
+        ({"kan": "fast", "grid": 1}, "needs at least 2 centres"),
+        ({"kan": "faster", "hidden": "5,1"}, "erases a width of 1"),
         ({"scale": True}, "scale: not possible in federated mode"),
         ({"clients": 0, "grid": 0}, "clients = 0.*\ngrid = 0"),
     ],

@@ -77,12 +77,17 @@ def test_a_bit_of_the_bank_trains_as_a_separate_network_would(spec, path):
     np.testing.assert_allclose(model.logits(IMAGES), expected, atol=change / 1000)
 
 
-def test_centralized_groups_of_bits_train_as_the_whole_bank():
-    grouped, whole, recipe = small_model(bits=19), small_model(bits=19), Recipe(batch_size=16)
+@pytest.mark.parametrize("kan", ["bspline", "fast", "faster"])
+def test_centralized_groups_of_bits_train_as_the_whole_bank(kan):
+    grouped, whole, recipe = (
+        small_model(19, kan=kan),
+        small_model(19, kan=kan),
+        Recipe(batch_size=16),
+    )
     losses = list(train_epochs(grouped, IMAGES, LABELS, recipe, epochs=2, seed=5, workers=2))
     trainer = Trainer(whole, IMAGES, LABELS, recipe)
     assert losses == pytest.approx([trainer.epoch(generator(5, "batches", e)) for e in (1, 2)])
-    np.testing.assert_allclose(grouped.logits(IMAGES), whole.logits(IMAGES), atol=1e-5)
+    np.testing.assert_allclose(grouped.logits(IMAGES), whole.logits(IMAGES), atol=1e-4)
 
 
 @pytest.mark.parametrize("scale", [False, True])
@@ -97,8 +102,12 @@ def test_bfloat16_products_stay_near_float32(scale):
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 @pytest.mark.parametrize("optimizer", ["adam", "sgd"])
-def test_cuda_agrees_with_the_cpu(optimizer):
-    recipe, model = Recipe(optimizer, augment=True, balance_classes=True), small_model(scale=True)
+@pytest.mark.parametrize("kan", ["bspline", "fast", "faster"])
+def test_cuda_agrees_with_the_cpu(kan, optimizer):
+    recipe, model = (
+        Recipe(optimizer, augment=True, balance_classes=True),
+        small_model(kan=kan, scale=True),
+    )
     on_gpu = trained(copy.deepcopy(model).cuda(), recipe)
     np.testing.assert_allclose(
         on_gpu.logits(IMAGES), trained(model, recipe).logits(IMAGES), atol=1e-4

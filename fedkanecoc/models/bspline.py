@@ -1,4 +1,4 @@
-"""KAN layers, each a stack of independent networks.
+"""The B-spline KAN layer, as a stack of independent networks.
 
 A layer takes rows x inputs, which all networks share, or networks x rows x inputs, and gives
 networks x rows x outputs. Every parameter has the network as its first axis.
