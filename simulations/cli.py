@@ -1,6 +1,5 @@
 """The `fedkanecoc` command. Torch and Flower are imported only once a run is known to be valid."""
 
-import importlib
 import os
 import signal
 import sys
@@ -12,11 +11,22 @@ import typer
 from fedkanecoc import __version__
 from fedkanecoc.errors import RunError
 from simulations.configuration import preset_names, read_source, resolve, unused_notes
+from simulations.engines import run_on_engine
 from simulations.flags import given, with_setting_flags
 from simulations.reports.terminal import plain_console, progress_bar, show_result
 from simulations.run_folder import RunFolder, choose_path, label_of
+from simulations.sweeps.comparison import make_comparison
+from simulations.sweeps.plan import MAX_CELLS, SWEEP_PRESETS, make_plan, read_sweep
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+
+SweepFolder = Annotated[
+    Path | None,
+    typer.Option(metavar="DIR", help="A new folder, or one to go on in. Default: one under runs/."),
+]
+Seeds = Annotated[
+    int | None, typer.Option(metavar="N", min=1, max=MAX_CELLS, help="Use the seeds 0 to N - 1.")
+]
 
 
 @app.callback(invoke_without_command=True)
@@ -53,10 +63,61 @@ def run(
     with progress_bar() as reporter:
         for note in unused_notes(settings, explicit):
             reporter.note(note)
-        engine = importlib.import_module(f"simulations.engines.{settings.engine}")
-        engine.run(settings, folder, reporter)
+        run_on_engine(settings, folder, reporter)
     show_result(folder)
     plain_console().print(f"Results: {folder.path}")
+
+
+@app.command()
+@with_setting_flags
+def sweep(
+    source: Annotated[
+        str,
+        typer.Argument(
+            metavar="PRESET|FILE.toml",
+            help=f"A TOML file, or one of {', '.join(preset_names(SWEEP_PRESETS))}.",
+        ),
+    ],
+    out: SweepFolder = None,
+    seeds: Seeds = None,
+    variant: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Run only this variant. May be repeated."),
+    ] = None,
+    **flags: Any,
+) -> None:
+    """Run a grid of settings and seeds, and write tables and a figure. A flag fixes its setting."""
+    plan = make_plan(Path(source).stem, read_sweep(source), given(flags), seeds, variant or ())
+    from simulations.sweeps.command import carry_out
+
+    carry_out(plan, out)
+
+
+@app.command()
+@with_setting_flags
+def compare(
+    source: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="[PRESET|FILE.toml]",
+            help="Settings to start from, as for run or sweep. label-skew tries three partitions.",
+            show_default=False,
+        ),
+    ] = None,
+    out: SweepFolder = None,
+    seeds: Seeds = None,
+    **flags: Any,
+) -> None:
+    """Centralized, federated and local-only training with both heads, side by side, on 3 seeds."""
+    document = (
+        read_sweep(source)
+        if source and source in preset_names(SWEEP_PRESETS)
+        else read_source(source)
+    )
+    plan = make_comparison(document, given(flags), seeds)
+    from simulations.sweeps.command import carry_out
+
+    carry_out(plan, out, gaps=True)
 
 
 def main() -> None:

@@ -8,11 +8,11 @@ from typing import Any
 from fedkanecoc.errors import RunError
 from fedkanecoc.settings import Settings, describe
 
-_PRESETS = Path(__file__).with_name("presets")
+PRESETS = Path(__file__).with_name("presets")
 
 
-def preset_names() -> list[str]:
-    return sorted(path.stem for path in _PRESETS.glob("*.toml"))
+def preset_names(folder: Path = PRESETS) -> list[str]:
+    return sorted(path.stem for path in folder.glob("*.toml"))
 
 
 def read_toml(path: Path) -> dict[str, Any]:
@@ -56,5 +56,5 @@ def _preset_values(name: object) -> dict[str, Any]:
         return {}
     if name not in preset_names():
         raise RunError(f"preset = {name!r}: unknown; choose from {', '.join(preset_names())}.")
-    values = read_toml(_PRESETS / f"{name}.toml")
+    values = read_toml(PRESETS / f"{name}.toml")
     return _preset_values(values.get("preset", "")) | values

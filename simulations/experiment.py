@@ -1,48 +1,33 @@
-"""One run, on any engine: settings -> data -> shards -> rounds or epochs -> run folder."""
+"""One run, on any engine: settings -> data -> shards -> training -> run folder."""
 
 import hashlib
-import json
 import platform
 import time
-from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from importlib.metadata import version
-from itertools import count
-from typing import Any, NamedTuple
+from statistics import fmean
 
 import numpy as np
 import torch
-from flwr.app import ArrayRecord, ConfigRecord
-from flwr.serverapp import Grid
 
 import fedkanecoc
-from fedkanecoc import messages as keys
 from fedkanecoc.data.datasets import Dataset, Split, load_dataset
 from fedkanecoc.data.partition import make_shards
 from fedkanecoc.errors import RunError
-from fedkanecoc.factory import count_parameters, make_model, make_recipe
+from fedkanecoc.factory import count_parameters, make_model
 from fedkanecoc.hardware import one_thread_per_operation, pick_device, pick_precision
 from fedkanecoc.metrics import score
 from fedkanecoc.models.classifier import Classifier
 from fedkanecoc.models.files import model_bytes
 from fedkanecoc.settings import Settings
-from fedkanecoc.training.centralized import train_epochs
+from simulations import modes
+from simulations.modes import Federation, Row
 from simulations.reports.page import run_page
 from simulations.reports.progress import Reporter
-from simulations.resources import usable_cores
 from simulations.run_folder import RunFolder
-from strategies.fedavg import Failure, PerBitFedAvg
-from strategies.updates import to_weights
+from strategies.fedavg import Failure
 
-Row = dict[str, Any]
-
-_BYTES_IN_FLIGHT = 2**28
 _PACKAGES = ("torch", "numpy", "numba", "flwr", "scikit-learn", "medmnist")
-
-
-class Federation(NamedTuple):
-    grid: Grid
-    nodes: list[int]  # the node id of each client
 
 
 def run_experiment(
@@ -50,10 +35,16 @@ def run_experiment(
 ) -> None:
     """Everything that can be refused is refused before the folder is made."""
     device = pick_device(settings.device)
+    precision = pick_precision(
+        settings.precision if settings.kan == "bspline" else "float32", device
+    )
     dataset = load_dataset(settings)
-    labels, classes = dataset.train.labels, dataset.class_names
-    federated = settings.mode == "federated"
-    shards = make_shards(labels, settings) if federated else [np.arange(len(labels))]
+    labels = dataset.train.labels
+    shards = (
+        [np.arange(len(labels))]
+        if settings.mode == "centralized"
+        else make_shards(labels, settings)
+    )
     failures: list[Failure] = []
 
     def on_failure(failure: Failure) -> None:
@@ -63,111 +54,81 @@ def run_experiment(
     with one_thread_per_operation():
         model = make_model(settings, dataset).to(device)
         folder.claim(settings)
-        counts = (np.bincount(labels[shard], minlength=len(classes)) for shard in shards)
-        rows = ([client, *held] for client, held in enumerate(counts))
-        folder.append_rows("partition.csv", ["client", *classes], rows)
-        if federated:
-            steps = _federated(model, settings, federation, on_failure)
-        else:
-            steps = _centralized(model, settings, dataset)
-        precision = pick_precision(settings.precision, device)
-        history = _follow(
-            steps,
-            lambda: _probabilities(model, dataset.val, precision),
-            dataset,
-            settings,
-            folder,
-            reporter,
-        )
-        probabilities = _probabilities(model, dataset.test)
-        validation = score(dataset.val.labels, _probabilities(model, dataset.val))
+        _write_partition(folder, dataset, shards)
+        match settings.mode:
+            case "federated":
+                steps = modes.federated(model, settings, federation, on_failure)
+            case "centralized":
+                steps = modes.centralized(model, settings, dataset)
+            case "local":
+                steps = modes.local(model, settings, dataset, shards)
 
-    predictions = zip(count(), dataset.test.labels, probabilities.argmax(axis=1))
-    folder.append_rows("predictions.csv", ["index", "label", "predicted"], predictions)
-    stored = model_bytes(model)
-    folder.write("model.safetensors", stored)
+        finished, history = _FinishedModels(folder, dataset), []
+        reporter.step(steps.unit, 0, len(steps.numbers), None)
+        started = time.perf_counter()
+        for number, training in zip(steps.numbers, steps.rows, strict=True):
+            scores = score(dataset.val.labels, _probabilities(model, dataset.val, precision))
+            row = {
+                steps.unit: number,
+                **scores,
+                **training,
+                "seconds": round(time.perf_counter() - started, 3),
+            }
+            history.append(row)
+            folder.append_rows("metrics.csv", row, [list(row.values())])
+            reporter.step(steps.unit, len(history), len(steps.numbers), scores["balanced_accuracy"])
+            if settings.mode == "local":
+                finished.add(model, f"model-{number}.safetensors", client=number)
+        if settings.mode != "local":
+            finished.add(model, "model.safetensors")
+
     result = {
-        "test": score(dataset.test.labels, probabilities),
-        "validation": validation,
+        "test": _mean(finished.test),
+        "validation": _mean(finished.validation),
         "parameters": count_parameters(model),
         "train_seconds": history[-1]["seconds"],
         "bytes_up": sum(row.get("bytes_up", 0) for row in history),
         "bytes_down": sum(row.get("bytes_down", 0) for row in history),
         "failures": [asdict(failure) for failure in failures],
-        "model_sha256": hashlib.sha256(stored).hexdigest(),
+        "model_sha256": finished.digest.hexdigest(),
         "data_sha256": dataset.sha256,
         "device": device.type,
         "precision": str(precision).removeprefix("torch."),
         "versions": {"fedkanecoc": fedkanecoc.__version__, "python": platform.python_version()}
         | {package: version(package) for package in _PACKAGES},
     }
+    if settings.mode == "local":
+        result["test_by_client"] = finished.test
     folder.write("report.html", run_page(folder, settings, result).encode())
     folder.finish(result)
 
 
-def _federated(
-    model: Classifier,
-    settings: Settings,
-    federation: Federation,
-    on_failure: Callable[[Failure], None],
-) -> Iterator[Row]:
-    strategy = PerBitFedAvg(
-        model.spec,
-        federation.nodes,
-        participation=settings.participation,
-        quorum=settings.quorum,
-        momentum=settings.server_momentum,
-        seed=settings.seed,
-        on_failure=on_failure,
-    )
-    start = ArrayRecord(torch_state_dict=model.state_dict())
-    rounds = strategy.rounds(
-        federation.grid,
-        start,
-        ConfigRecord({keys.SETTINGS: json.dumps(settings.to_dict())}),
-        count=settings.rounds,
-        window=max(2 * usable_cores(settings), min(_BYTES_IN_FLIGHT // start.count_bytes(), 64)),
-        timeout=settings.timeout,
-    )
-    for arrays, metrics in rounds:
-        model.load_state_dict(to_weights(arrays))
-        yield dict(metrics)
+class _FinishedModels:
+    """Scores and stores the run's model, or in local mode each client's."""
+
+    def __init__(self, folder: RunFolder, dataset: Dataset) -> None:
+        self.folder, self.dataset, self.digest = folder, dataset, hashlib.sha256()
+        self.test: list[Row] = []
+        self.validation: list[Row] = []
+
+    def add(self, model: Classifier, file_name: str, **columns: int) -> None:
+        val, test = self.dataset.val, self.dataset.test
+        probabilities = _probabilities(model, test)
+        self.test.append(score(test.labels, probabilities))
+        self.validation.append(score(val.labels, _probabilities(model, val)))
+        pairs = zip(test.labels, probabilities.argmax(axis=1), strict=True)
+        rows = ([index, *pair, *columns.values()] for index, pair in enumerate(pairs))
+        self.folder.append_rows("predictions.csv", ["index", "label", "predicted", *columns], rows)
+        stored = model_bytes(model)
+        self.folder.write(file_name, stored)
+        self.digest.update(stored)
 
 
-def _centralized(model: Classifier, settings: Settings, dataset: Dataset) -> Iterator[Row]:
-    losses = train_epochs(
-        model,
-        dataset.train.images,
-        dataset.train.labels,
-        make_recipe(settings, dataset),
-        epochs=settings.epochs,
-        seed=settings.seed,
-        workers=usable_cores(settings),
-    )
-    return ({"train_loss": loss} for loss in losses)
-
-
-def _follow(
-    steps: Iterator[Row],
-    validate: Callable[[], np.ndarray],
-    dataset: Dataset,
-    settings: Settings,
-    folder: RunFolder,
-    reporter: Reporter,
-) -> list[Row]:
-    """Train to the end, scoring and recording each round or epoch."""
-    federated = settings.mode == "federated"
-    unit, total = ("round", settings.rounds) if federated else ("epoch", settings.epochs)
-    history: list[Row] = []
-    reporter.step(unit, 0, total, None)
-    started = time.perf_counter()
-    for step, training in enumerate(steps, start=1):
-        scores = score(dataset.val.labels, validate())
-        row = {unit: step, **scores, **training, "seconds": round(time.perf_counter() - started, 3)}
-        history.append(row)
-        folder.append_rows("metrics.csv", row, [list(row.values())])
-        reporter.step(unit, step, total, scores["balanced_accuracy"])
-    return history
+def _write_partition(folder: RunFolder, dataset: Dataset, shards: list[np.ndarray]) -> None:
+    classes = dataset.class_names
+    counts = (np.bincount(dataset.train.labels[shard], minlength=len(classes)) for shard in shards)
+    rows = ([client, *held] for client, held in enumerate(counts))
+    folder.append_rows("partition.csv", ["client", *classes], rows)
 
 
 def _probabilities(
@@ -179,3 +140,10 @@ def _probabilities(
             "Training diverged: the model's outputs are not finite. Lower learning-rate."
         )
     return model.head.probabilities(logits)
+
+
+def _mean(scores: list[Row]) -> Row:
+    return {
+        key: None if first is None else fmean(row[key] for row in scores)
+        for key, first in scores[0].items()
+    }

@@ -8,7 +8,8 @@ from flwr.serverapp import Grid, ServerApp
 from fedkanecoc.errors import RunError
 from fedkanecoc.settings import describe, setting_names
 from simulations.configuration import resolve, unused_notes
-from simulations.experiment import Federation, run_experiment
+from simulations.experiment import run_experiment
+from simulations.modes import Federation
 from simulations.reports.log import LogReporter
 from simulations.reports.terminal import show_result
 from simulations.run_folder import RunFolder, choose_path, label_of

@@ -13,7 +13,7 @@ from fedkanecoc.settings import Settings
 from simulations.engines.superlink import private_superlink
 from simulations.reports.log import replay
 from simulations.reports.progress import Reporter
-from simulations.resources import usable_cores
+from simulations.resources import usable_cores, usable_gpus
 from simulations.run_folder import RunFolder
 
 
@@ -51,7 +51,7 @@ def simulation_options(settings: Settings) -> dict[str, float]:
         raise RunError(
             f"client-cpus: {settings.client_cpus} is more than the {cores} usable cores."
         )
-    gpus = _count_gpus(settings)
+    gpus = usable_gpus(settings)
     if settings.client_gpus and not gpus:
         raise RunError("client-gpus: a GPU share was asked for, but torch sees no GPU.")
     workers = min(cores // settings.client_cpus, settings.clients)
@@ -64,16 +64,6 @@ def simulation_options(settings: Settings) -> dict[str, float]:
         "client-resources-num-cpus": settings.client_cpus,
         "client-resources-num-gpus": share,
     }
-
-
-def _count_gpus(settings: Settings) -> int:
-    if settings.device == "cpu":
-        return 0
-    import torch
-
-    from fedkanecoc.hardware import pick_device
-
-    return torch.cuda.device_count() if pick_device(settings.device).type == "cuda" else 0
 
 
 def _write_app(path: Path, config: dict[str, Any]) -> None:

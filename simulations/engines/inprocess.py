@@ -3,7 +3,8 @@
 from clients.app import app as client_app
 from fedkanecoc.settings import Settings
 from simulations.engines.local_grid import LocalGrid
-from simulations.experiment import Federation, run_experiment
+from simulations.experiment import run_experiment
+from simulations.modes import Federation
 from simulations.reports.progress import Reporter
 from simulations.resources import usable_cores
 from simulations.run_folder import RunFolder

@@ -7,12 +7,12 @@ from pathlib import Path
 from fedkanecoc.errors import RunError
 from simulations.reports.progress import Reporter
 
-_LINE = re.compile(r"fedkanecoc (round|epoch|note:|error:|results:) (.*)")
+_LINE = re.compile(r"fedkanecoc (round|epoch|client|note:|error:|results:) (.*)")
 _STEP = re.compile(r"(\d+)/(\d+)(?:, balanced validation accuracy ([\d.]+))?")
 
 
 class LogReporter(Reporter):
-    def step(self, unit: str, done: int, total: int, score: float | None) -> None:
+    def step(self, unit: str, done: float, total: int, score: float | None) -> None:
         if done == 0:
             self._started = time.monotonic()
             _write(unit, f"0/{total}")

@@ -23,7 +23,8 @@ RUN_TEMPLATE = """\
   svg text { font-size: 12px; fill: #566 }
 </style>
 <h1>{{ settings.dataset }}, {{ settings.mode }}</h1>
-<h2>Test scores after {{ unit }} {{ curve | length }}, seed {{ settings.seed }}</h2>
+{%- set alone = settings.mode == "local" %}
+<h2>Test scores{% if alone %}, mean of the clients{% else %} after {{ unit }} {{ curve | length }}{% endif %}, seed {{ settings.seed }}</h2>
 <div class="scores">
   {%- for name, value in scores.items() %}<div>{{ name }}<b>{{ value }}</b></div>{% endfor -%}
 </div>
@@ -41,11 +42,17 @@ RUN_TEMPLATE = """\
   <path d="M40 {{ 210 - 40 * tick }}h660" stroke="#dde"/>
   <text x="32" y="{{ 214 - 40 * tick }}" text-anchor="end">{{ tick / 5 }}</text>
   {%- endfor %}
+  {%- if alone %}{% for value in curve %}
+  <circle cx="{{ 40 + 660 * (loop.index - 0.5) / loop.length }}" cy="{{ 210 - 200 * value }}" r="3" fill="#2166ac"/>
+  {%- endfor %}
+  <text x="370" y="230" text-anchor="middle">clients 0 to {{ clients - 1 }}</text>
+  {%- else %}
   <polyline fill="none" stroke="#2166ac" stroke-width="2" points="
     {%- for value in curve %}{{ '%.1f,%.1f ' % (40 + 660 * loop.index / loop.length, 210 - 200 * value) }}{% endfor %}"/>
   <circle cx="700" cy="{{ 210 - 200 * curve[-1] }}" r="3" fill="#2166ac"/>
   <text x="40" y="230">0</text>
   <text x="700" y="230" text-anchor="end">{{ unit }} {{ curve | length }}</text>
+  {%- endif %}
 </svg>
 <h2>Training rows{% if clients > counts | length %} of the first {{ counts | length }} of {{ clients }} clients{% endif %}</h2>
 {%- set most = counts | map("max") | max %}

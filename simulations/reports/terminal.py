@@ -23,16 +23,17 @@ class _BarReporter(Reporter):
     def __init__(self, bar: Progress) -> None:
         self.bar = bar
         self.task = bar.add_task("starting", total=None, start=False, score="")
+        self.logged = 0
 
-    def step(self, unit: str, done: int, total: int, score: float | None) -> None:
-        place = f"{unit} {done}/{total}"
+    def step(self, unit: str, done: float, total: int, score: float | None) -> None:
+        place = f"{unit} {int(done)}/{total}"
         text = "" if score is None else f"balanced validation accuracy {score:.4f}"
         self.bar.start_task(self.task)
         self.bar.update(self.task, description=place, completed=done, total=total, score=text)
         # A log file gets lines instead of a bar, about twenty of them.
-        if not self.bar.console.is_terminal and done and done % (total // 20 or 1) == 0:
-            left = self.bar.tasks[0].time_remaining
-            self.note(f"{place}, {text}" + (f", {left:.0f} s left" if left else ""))
+        if not self.bar.console.is_terminal and done >= self.logged + (total // 20 or 1):
+            self.logged, left = int(done), self.bar.tasks[0].time_remaining
+            self.note(", ".join(filter(None, [place, text, f"{left:.0f} s left" if left else ""])))
 
     def note(self, text: str) -> None:
         self.bar.console.print(text)
@@ -56,13 +57,25 @@ def progress_bar() -> Iterator[Reporter]:
         yield _BarReporter(bar)
 
 
+def show_table(rows: list[list[str]], caption: str = "") -> None:
+    """The first row is the header. No figure is cut to fit a narrow terminal."""
+    table = Table(*rows[0], box=box.SIMPLE, pad_edge=False)
+    for row in rows[1:]:
+        table.add_row(*row)
+    console = plain_console()
+    console.width = 1000
+    console.print(table, *filter(None, [caption]))
+
+
 def show_result(folder: RunFolder) -> None:
     result = folder.result()
-    table = Table("Last model", "Validation", "Test", box=box.SIMPLE)
-    for key, name in SCORE_NAMES.items():
-        table.add_row(name, *(format_score(result[split][key]) for split in ("validation", "test")))
+    whose = "Mean of the clients" if "test_by_client" in result else "Last model"
+    rows = [
+        [name, *(format_score(result[split][key]) for split in ("validation", "test"))]
+        for key, name in SCORE_NAMES.items()
+    ]
+    show_table([[whose, "Validation", "Test"], *rows])
     console = plain_console()
-    console.print(table)
     cost = f"Trained {result['parameters']:,} parameters in {result['train_seconds']:.1f} s"
     if result["bytes_up"]:
         cost += f"; {decimal(result['bytes_up'])} up, {decimal(result['bytes_down'])} down"

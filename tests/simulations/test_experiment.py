@@ -7,6 +7,7 @@ import tomllib
 import numpy as np
 import psutil
 import pytest
+import torch
 from sklearn import metrics
 
 import clients.app
@@ -57,6 +58,60 @@ def test_both_heads_learn_in_both_modes(tmp_path, mode, head):
     assert simulate(tmp_path, values).result()["test"]["balanced_accuracy"] > 0.85
 
 
+@pytest.mark.parametrize("mode", ["federated", "centralized"])
+@pytest.mark.parametrize("kan", ["fast", "faster"])
+def test_radial_kans_learn_in_both_modes(tmp_path, mode, kan):
+    values = {
+        "mode": mode,
+        "kan": kan,
+        "partition": "iid",
+        "rounds": 20,
+        "epochs": 10,
+        "learning-rate": 3e-3,
+    }
+    assert simulate(tmp_path, values).result()["test"]["balanced_accuracy"] > 0.85
+
+
+@pytest.mark.parametrize("kan", ["bspline", "fast", "faster"])
+@pytest.mark.parametrize("head", ["ecoc", "softmax"])
+def test_one_client_under_plain_fedavg_with_sgd_is_centralized_training(tmp_path, head, kan):
+    values = {
+        "preset": "paper-fedavg",
+        "head": head,
+        "kan": kan,
+        "clients": 1,
+        "rounds": 3,
+        "epochs": 3,
+    }
+    values |= {"optimizer": "sgd", "learning-rate": 0.02, "precision": "float32"}
+    federated, centralized, shorter = (
+        load_model(
+            simulate(tmp_path / str(run), values | change).path / "model.safetensors"
+        ).state_dict()
+        for run, change in enumerate([{}, {"mode": "centralized"}, {"rounds": 2}])
+    )
+    torch.testing.assert_close(federated, centralized, rtol=0, atol=1e-5)
+    assert max((shorter[name] - weight).abs().max() for name, weight in centralized.items()) > 1e-3
+
+
+def test_a_local_client_learns_from_its_own_rows_alone(tmp_path):
+    values = {
+        "mode": "local",
+        "partition": "classes",
+        "clients": 5,
+        "head": "softmax",
+        "epochs": 40,
+    }
+    folder = simulate(tmp_path, values | {"preset": "paper-vanilla", "learning-rate": 0.01})
+    held = np.loadtxt(tmp_path / "partition.csv", int, delimiter=",", skiprows=1)[:, 1:]
+    _, labels, predicted, whose = np.loadtxt(
+        tmp_path / "predictions.csv", int, delimiter=",", skiprows=1
+    ).T
+    assert all(set(predicted[whose == c]) == set(np.flatnonzero(held[c])) for c in range(5))
+    assert folder.result()["test"]["accuracy"] == pytest.approx(np.mean(labels == predicted))
+    assert len(list(tmp_path.glob("model-*.safetensors"))) == 5
+
+
 def test_the_run_folder_agrees_with_itself(tmp_path):
     folder = simulate(tmp_path / "first", {"rounds": 3})
     result, stored = folder.result(), folder.path / "model.safetensors"
@@ -95,9 +150,10 @@ def test_the_run_folder_agrees_with_itself(tmp_path):
     assert model_hash(tmp_path / "again", config) == result["model_sha256"]
 
 
-@pytest.mark.parametrize("mode", ["federated", "centralized"])
-def test_the_seed_decides_the_model_and_the_workers_do_not(tmp_path, mode):
-    values = {"mode": mode, "clients": 6, "participation": 0.5, "rounds": 3}
+@pytest.mark.parametrize("kan", ["bspline", "fast"])
+@pytest.mark.parametrize("mode", ["federated", "centralized", "local"])
+def test_the_seed_decides_the_model_and_the_workers_do_not(tmp_path, mode, kan):
+    values = {"mode": mode, "kan": kan, "clients": 6, "participation": 0.5, "rounds": 3}
     one, two, other = (
         model_hash(tmp_path / str(run), values | change)
         for run, change in enumerate([{"workers": 1}, {"workers": 2}, {"seed": 1}])

@@ -1,0 +1,1 @@
+"""Many runs at once: planning the cells, running them, and summing them up."""

@@ -1,0 +1,38 @@
+"""What `sweep` and `compare` do with their plan."""
+
+from pathlib import Path
+
+from fedkanecoc.errors import RunError
+from simulations.reports.figure import write_figure
+from simulations.reports.tables import text_table, write_tables
+from simulations.reports.terminal import plain_console, progress_bar, show_table
+from simulations.sweeps.plan import Plan
+from simulations.sweeps.runner import data_hashes, run_cells, sweep_folder, unfinished
+from simulations.sweeps.summary import summarize
+
+
+def carry_out(plan: Plan, out: Path | None, gaps: bool = False) -> None:
+    out = (out or plan.default_folder()).expanduser().absolute()
+    hashes = data_hashes(plan)
+    with sweep_folder(out):
+        cells = unfinished(plan, out, hashes)
+        with progress_bar() as reporter:
+            for note in plan.unused_notes():
+                reporter.note(note)
+            reporter.note(
+                f"{len(cells)} of {len(plan.runs)} cells to run, in {out}. "
+                "If it is interrupted, the same command goes on."
+            )
+            failures = run_cells(cells, out, reporter)
+        if summary := summarize(plan, out, gaps):
+            write_tables(summary, out)
+            if not write_figure(summary, out):
+                reporter.note("There is no figure, because it would have too many panels.")
+            show_table(text_table(summary, (summary.metric,)), summary.caption)
+            plain_console().print(f"Results: {out}")
+    if failures:
+        name, reason = next(iter(failures.items()))
+        raise RunError(
+            f"{len(failures)} of {len(plan.runs)} cells failed and are not in the summary; the "
+            f"same command tries them again. The first was {name}: {reason}"
+        )

@@ -1,0 +1,38 @@
+"""The plan of `compare`: a sweep over the three modes and the two heads, on equal terms."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from fedkanecoc.errors import RunError
+from fedkanecoc.settings import sample_size
+from simulations.sweeps.plan import Cell, Plan, make_plan
+
+_SEEDS = [0, 1, 2]
+
+
+def make_comparison(
+    document: Mapping[str, Any], flags: Mapping[str, Any], seeds: int | None
+) -> Plan:
+    """`document` is a run's settings, and may have a sweep's tables too."""
+    vary = document.get("vary", {})
+    if not isinstance(vary, dict):
+        raise RunError("vary: should be a table, under the line [vary].")
+    if own := {"mode", "epochs", "scale"} & {*flags, *vary}:
+        raise RunError(
+            f"{min(own)}: compare sets it. It trains one model in every mode, for as many "
+            "passes over the data as --rounds makes."
+        )
+    axes = {"head": ["ecoc", "softmax"], "mode": ["centralized", "federated", "local"]}
+    vary = {"seed": _SEEDS} | vary | {axis: vary.get(axis, values) for axis, values in axes.items()}
+    shared = {name: value for name, value in document.items() if name != "scale"}
+    plan = make_plan("compare", shared | {"vary": vary}, flags, seeds)
+    return replace(plan, cells=[_on_equal_terms(cell) for cell in plan.cells])
+
+
+def _on_equal_terms(cell: Cell) -> Cell:
+    settings = cell.settings
+    sampled = sample_size(settings.clients, settings.participation)
+    passes = settings.rounds * settings.local_epochs * sampled / settings.clients
+    equal = {"epochs": max(1, round(passes)), "scale": False}  # a federation can have no scale
+    return Cell(cell.place, settings.model_copy(update=equal))
