@@ -4,7 +4,7 @@ import difflib
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_origin
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
@@ -174,10 +174,12 @@ class Settings(BaseModel):
 
     @field_validator("*", mode="before")
     @classmethod
-    def _is_no_stray_boolean(cls, value: Any, info: Any) -> Any:
-        if isinstance(value, bool) and cls.model_fields[info.field_name].annotation is not bool:
+    def _as_its_kind(cls, value: Any, info: Any) -> Any:
+        """Choices may be in any letter case. Pydantic alone would take `true` for the number 1."""
+        kind = cls.model_fields[info.field_name].annotation
+        if isinstance(value, bool) and kind is not bool:
             raise ValueError("is not a true or false setting")
-        return value
+        return value.lower() if isinstance(value, str) and get_origin(kind) is Literal else value
 
     @field_validator("dataset")
     @classmethod

@@ -20,6 +20,9 @@ from simulations.sweeps.plan import MAX_CELLS, SWEEP_PRESETS, make_plan, read_sw
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
+_PRESETS = f"Presets: {', '.join(preset_names())}."
+_SWEEP_PRESETS = f"Presets: {', '.join(preset_names(SWEEP_PRESETS) + preset_names())}."
+
 SweepFolder = Annotated[
     Path | None,
     typer.Option(metavar="DIR", help="A new folder, or one to go on in. Default: one under runs/."),
@@ -39,17 +42,10 @@ def about(
         raise typer.Exit
 
 
-@app.command()
+@app.command(epilog=_PRESETS)
 @with_setting_flags
 def run(
-    source: Annotated[
-        str | None,
-        typer.Argument(
-            metavar="[PRESET|FILE.toml]",
-            help=f"Settings to start from: a TOML file, or one of {', '.join(preset_names())}.",
-            show_default=False,
-        ),
-    ] = None,
+    source: Annotated[str | None, typer.Argument(metavar="[PRESET|FILE.toml]")] = None,
     out: Annotated[
         Path | None,
         typer.Option(metavar="DIR", help="A new folder for the results. Default: one under runs/."),
@@ -68,16 +64,10 @@ def run(
     plain_console().print(f"Results: {folder.path}")
 
 
-@app.command()
+@app.command(epilog=_SWEEP_PRESETS)
 @with_setting_flags
 def sweep(
-    source: Annotated[
-        str,
-        typer.Argument(
-            metavar="PRESET|FILE.toml",
-            help=f"A TOML file, or one of {', '.join(preset_names(SWEEP_PRESETS))}.",
-        ),
-    ],
+    source: Annotated[str, typer.Argument(metavar="PRESET|FILE.toml")],
     out: SweepFolder = None,
     seeds: Seeds = None,
     variant: Annotated[
@@ -93,28 +83,16 @@ def sweep(
     carry_out(plan, out)
 
 
-@app.command()
+@app.command(epilog=_SWEEP_PRESETS)
 @with_setting_flags
 def compare(
-    source: Annotated[
-        str | None,
-        typer.Argument(
-            metavar="[PRESET|FILE.toml]",
-            help="Settings to start from, as for run or sweep. label-skew tries three partitions.",
-            show_default=False,
-        ),
-    ] = None,
+    source: Annotated[str | None, typer.Argument(metavar="[PRESET|FILE.toml]")] = None,
     out: SweepFolder = None,
     seeds: Seeds = None,
     **flags: Any,
 ) -> None:
     """Centralized, federated and local-only training with both heads, side by side, on 3 seeds."""
-    document = (
-        read_sweep(source)
-        if source and source in preset_names(SWEEP_PRESETS)
-        else read_source(source)
-    )
-    plan = make_comparison(document, given(flags), seeds)
+    plan = make_comparison(read_sweep(source), given(flags), seeds)
     from simulations.sweeps.command import carry_out
 
     carry_out(plan, out, gaps=True)

@@ -17,9 +17,12 @@ def preset_names(folder: Path = PRESETS) -> list[str]:
 
 def read_toml(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (OSError, UnicodeError, tomllib.TOMLDecodeError) as error:
         raise RunError(f"Cannot read {path} as UTF-8 TOML: {error}") from error
+    if not values:
+        raise RunError(f"{path} holds no settings.")
+    return values
 
 
 def read_source(source: str | None) -> dict[str, Any]:
@@ -33,7 +36,7 @@ def read_source(source: str | None) -> dict[str, Any]:
 
 def resolve(explicit: Mapping[str, Any]) -> Settings:
     values = _preset_values(explicit.get("preset", "")) | dict(explicit)
-    if values.get("mode", "federated") == "federated" and "scale" not in explicit:
+    if str(values.get("mode", "federated")).lower() == "federated" and "scale" not in explicit:
         values.pop("scale", None)  # so that a centralized preset can be federated
     return Settings.parse(values)
 

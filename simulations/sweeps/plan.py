@@ -13,7 +13,7 @@ from typing import Any
 
 from fedkanecoc.errors import RunError
 from fedkanecoc.settings import Settings, describe
-from simulations.configuration import PRESETS, preset_names, read_toml, resolve
+from simulations.configuration import PRESETS, preset_names, read_source, read_toml, resolve
 from simulations.reports.scores import SCORE_NAMES
 
 SWEEP_PRESETS = PRESETS / "sweeps"
@@ -80,12 +80,14 @@ class Plan:
         return Path("runs", f"{self.name}-{mark:08x}")
 
 
-def read_sweep(source: str) -> dict[str, Any]:
-    if source.lower().endswith(".toml"):
-        return read_toml(Path(source))
-    if source not in (names := preset_names(SWEEP_PRESETS)):
-        raise RunError(f"{source!r} is neither a .toml file nor one of {', '.join(names)}.")
-    return read_toml(SWEEP_PRESETS / f"{source}.toml")
+def read_sweep(source: str | None) -> dict[str, Any]:
+    """A sweep's preset, or whatever a single run could start from."""
+    if source in (sweeps := preset_names(SWEEP_PRESETS)):
+        return read_toml(SWEEP_PRESETS / f"{source}.toml")
+    if source and source not in preset_names() and not source.lower().endswith(".toml"):
+        names = ", ".join(sweeps + preset_names())
+        raise RunError(f"{source!r} is neither a .toml file nor one of {names}.")
+    return read_source(source)
 
 
 def make_plan(

@@ -47,13 +47,19 @@ def test_a_setting_without_effect_is_pointed_out():
     ]
 
 
+def test_choices_in_any_letter_case():
+    shouted = {"preset": "paper-ecoc", "mode": "Federated", "head": "ECOC", "dataset": "BloodMNIST"}
+    assert resolve(shouted) == resolve({name: text.lower() for name, text in shouted.items()})
+
+
 def test_a_file_as_windows_saves_it(tmp_path):
     (path := tmp_path / "RUN.TOML").write_bytes(b"\xef\xbb\xbf# mine\r\n\r\nrounds = 3\r\n")
     assert read_source(str(path)) == {"rounds": 3}
 
 
 @pytest.mark.parametrize(
-    ("content", "message"), [(b"rounds = ", "Invalid value"), (b"\xff\xfe", "UTF-8")]
+    ("content", "message"),
+    [(b"rounds = ", "Invalid value"), (b"\xff\xfe", "UTF-8"), (b"", "holds no settings")],
 )
 def test_an_unreadable_file_is_named(tmp_path, content, message):
     (path := tmp_path / "run.toml").write_bytes(content)
