@@ -100,7 +100,8 @@ def _lay_out(summary: Summary) -> tuple[pd.DataFrame, str, int]:
     across, panels = axes[:1], axes[1:]
     if summary.has_gaps and len(axes) > 1:
         across, panels = [a for a in axes if a != "head"], [a for a in axes if a == "head"]
-    x = ["\n".join(filter(None, place)) or "any" for place in scores[across].values]
+    nowhere = "all rows" if summary.has_gaps else "any"  # for runs that x has no effect on
+    x = ["\n".join(filter(None, place)) or nowhere for place in scores[across].values]
     points = scores.assign(panel=_names(scores, panels), series=_names(scores, series), x=x)
     return points, ", ".join(across), scores[panels[-1]].nunique() if len(panels) > 1 else 4
 
@@ -109,7 +110,7 @@ def _names(scores: pd.DataFrame, axes: list[str]) -> list[str]:
     """Each row's values on these axes, as a title."""
 
     def name(axis: str, text: str) -> str:
-        return text if axis in (VARIANT, "mode") else f"{axis} {text}"
+        return text if axis in (VARIANT, "mode") else f"{axis} = {text}"
 
     rows = scores.to_dict("records")
     return [", ".join(name(axis, row[axis]) for axis in axes if row[axis]) for row in rows]
