@@ -27,7 +27,14 @@ def make_comparison(
     vary = {"seed": _SEEDS} | vary | {axis: vary.get(axis, values) for axis, values in axes.items()}
     shared = {name: value for name, value in document.items() if name != "scale"}
     plan = make_plan("compare", shared | {"vary": vary}, flags, seeds)
-    return replace(plan, cells=[_on_equal_terms(cell) for cell in plan.cells])
+    plan = replace(plan, cells=[_on_equal_terms(cell) for cell in plan.cells])
+    # Centralized cells that differ only in federated settings share a run, and so its epochs.
+    if len({(cell.name, cell.settings.epochs) for cell in plan.cells}) > len(plan.runs):
+        raise RunError(
+            "vary: these values of rounds, local-epochs, participation or clients make different "
+            "numbers of passes over the data. Give each its own variant, or its own compare."
+        )
+    return plan
 
 
 def _on_equal_terms(cell: Cell) -> Cell:

@@ -119,3 +119,11 @@ def test_a_comparison_trains_centrally_once_for_all_partitions():
 def test_a_comparison_refuses_unequal_passes():
     with pytest.raises(RunError, match="epochs: compare sets it"):
         make_comparison({}, {"epochs": "5"}, None)
+
+
+def test_a_comparison_never_shares_a_centralized_run_between_different_passes():
+    with pytest.raises(RunError, match="different numbers of passes"):
+        make_comparison({"vary": {"rounds": [5, 10]}}, {}, None)
+    variants = {"short": {"rounds": 5}, "long": {"rounds": 10}}
+    runs = make_comparison({"variants": variants}, {"head": "ecoc"}, 1).runs
+    assert [c.settings.epochs for c in runs if c.settings.mode == "centralized"] == [5, 10]
