@@ -1,4 +1,5 @@
 import csv
+import ctypes
 import gc
 import hashlib
 import threading
@@ -223,6 +224,8 @@ def test_repeated_runs_leave_no_memory_thread_or_child(tmp_path):
     for run in range(10):
         simulate(tmp_path / str(run), {"hidden": 100, "rounds": 1})  # 5 MB a copy
         gc.collect()
+        if psutil.LINUX:  # glibc keeps a varying 100 MB of what was freed
+            ctypes.CDLL(None).malloc_trim(0)
         memory.append(me.memory_info().rss)
     assert min(memory[-3:]) - max(memory[:3]) < 20e6
     assert set(threading.enumerate()) <= threads
