@@ -23,7 +23,8 @@ _EPOCHS = 10
 def product_seconds(settings: Settings, cores: int) -> float:
     """The median epoch."""
     dataset = load_dataset(settings)
-    model, recipe = make_model(settings, dataset), make_recipe(settings, dataset)
+    model = make_model(settings, dataset)
+    recipe = make_recipe(settings, model.spec)
     images, labels = dataset.train.images, dataset.train.labels
     seconds = []
     with one_thread_per_operation():

@@ -1,12 +1,14 @@
 """From settings and data to the model and the recipe. Torch-only modules take it from here."""
 
-from dataclasses import fields, replace
+from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 
 from fedkanecoc.codes.codebooks import make_codebook
 from fedkanecoc.data.datasets import Dataset
 from fedkanecoc.errors import RunError
+from fedkanecoc.fitting.design import Design
 from fedkanecoc.models.classifier import Classifier
 from fedkanecoc.models.spec import ModelSpec
 from fedkanecoc.seeds import generator
@@ -14,6 +16,10 @@ from fedkanecoc.settings import Settings
 from fedkanecoc.training.loop import Recipe
 
 MAX_PARAMETERS = 250_000_000  # 1 GB a copy; the paper's model on 224 x 224 images has 120 million
+MAX_COLUMNS = 8192  # of the closed form: 134 MB of sums from each client
+
+# The steps of SGD add up over a layer's inputs, so its rates are divided by their number.
+_RATE, _REFINING_RATE, _ADAM_RATE = 300, 60, 1e-3
 
 
 def make_spec(settings: Settings, dataset: Dataset) -> ModelSpec:
@@ -34,25 +40,53 @@ def make_spec(settings: Settings, dataset: Dataset) -> ModelSpec:
         order=settings.order,
         scale=settings.scale and settings.kan == "bspline",
         centred=settings.centred,
+        feature_count=settings.feature_count if settings.features == "filters" else 0,
+        symmetric=settings.augment and dataset.can_turn,
     )
 
 
 def make_model(settings: Settings, dataset: Dataset) -> Classifier:
-    """The model at its starting weights."""
+    """The model at its random weights, before `fit_start`."""
     spec = make_spec(settings, dataset)
     with torch.device("meta"):
-        size = count_parameters(Classifier(spec, None))
+        size = count_parameters(
+            Classifier(replace(spec, refinements=len(settings.refinement_rounds)), None)
+        )
     if size > MAX_PARAMETERS:
         raise RunError(
             f"The model would have {size:,} parameters; the limit is {MAX_PARAMETERS:,}. "
-            "Lower hidden, grid, bits or image-size."
+            "Lower hidden, grid, bits or image-size, or refine less often."
         )
-    return Classifier(spec, generator(settings.seed, "weights"))
+    model = Classifier(spec, generator(settings.seed, "weights"))
+    if settings.closed_form and (columns := Design(model).width) > MAX_COLUMNS:
+        raise RunError(
+            f"The closed form would have {columns:,} unknowns a bit; the limit is {MAX_COLUMNS:,}. "
+            "Lower grid, order or feature-count, or take gradient steps from --start random."
+        )
+    return model
 
 
-def make_recipe(settings: Settings, dataset: Dataset) -> Recipe:
-    values = {field.name: getattr(settings, field.name) for field in fields(Recipe)}
-    return replace(Recipe(**values), augment=settings.augment and dataset.can_turn)
+def make_recipe(settings: Settings, spec: ModelSpec, class_weights: Sequence[float] = ()) -> Recipe:
+    optimizer, rate, precision = settings.optimizer, settings.learning_rate, settings.precision
+    if optimizer == "auto":
+        optimizer = "sgd" if settings.convex else "adam"
+    if rate == "auto":
+        sgd_rate = (_REFINING_RATE if settings.closed_form else _RATE) / spec.inputs
+        rate = sgd_rate if optimizer == "sgd" else _ADAM_RATE
+    # The closed form's coefficients are large and cancel, which bfloat16 is too coarse for.
+    if spec.kan in ("fast", "faster") or (settings.closed_form and precision == "auto"):
+        precision = "float32"
+    return Recipe(
+        optimizer=optimizer,
+        learning_rate=rate,
+        schedule=settings.schedule,
+        batch_size=settings.batch_size,
+        # A symmetric filter bank gives the same features for every flip and turn.
+        augment=spec.symmetric and not spec.feature_count,
+        logit_adjustment=settings.logit_adjustment,
+        precision=precision,
+        class_weights=class_weights,
+    )
 
 
 def count_parameters(model: Classifier) -> int:

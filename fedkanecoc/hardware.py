@@ -1,6 +1,7 @@
 """Where and how torch computes."""
 
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import torch
@@ -35,3 +36,8 @@ def one_thread_per_operation() -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(before)
+
+
+def threads(count: int) -> ThreadPoolExecutor:
+    """A new thread takes up torch's thread count only once it has asked for it."""
+    return ThreadPoolExecutor(count, initializer=torch.get_num_threads)

@@ -2,25 +2,31 @@
 
 import difflib
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_origin
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
+from fedkanecoc import plugins
 from fedkanecoc.data.catalogue import catalogue, supported_names
 from fedkanecoc.errors import RunError
 
-MAX_DEPTH, MAX_WIDTH = 20, 10_000
+MAX_DEPTH, MAX_WIDTH, MAX_REFINEMENTS = 20, 10_000, 8
+STRATEGIES = ("fedavg", "fedavgm", "fedadam", "fedyogi", "fedprox", "scaffold", "oneshot")
 
 
 def _setting(group: str, text: str, only: Mapping[str, str] | None = None, **limits: Any) -> Any:
-    """`only` says when the setting has an effect: other settings, and their values."""
+    """`only` says when the setting has an effect: other settings, and the values that they have
+    or, after `not`, lack."""
     extra: dict[str, Any] = {"group": group, "only": dict(only or {})}
     return Field(description=text, json_schema_extra=extra, **limits)
 
 
 _FEDERATED = {"mode": "federated"}
+_STEPS = {"strategy": "not oneshot"}
+_ROUNDS = _FEDERATED | _STEPS
 _SHARDED = {"mode": "federated local"}
 _ALONE = {"mode": "centralized local"}
 _ECOC = {"head": "ecoc"}
@@ -66,7 +72,7 @@ class Settings(BaseModel):
     classes_per_client: Annotated[int, _setting("Clients",
         "How many classes each client holds.", _SHARDED | {"partition": "classes"}, ge=1)] = 2
     participation: Annotated[float, _setting("Clients",
-        "The share of clients sampled each round; at least one.", _FEDERATED, gt=0, le=1)] = 1.0
+        "The share of clients sampled each round; at least one.", _ROUNDS, gt=0, le=1)] = 1.0
     quorum: Annotated[float, _setting("Clients",
         "The share of sampled clients that must send a valid update, or the run fails.",
         _FEDERATED, gt=0, le=1)] = 0.75
@@ -83,55 +89,80 @@ class Settings(BaseModel):
         "The length of a codeword. If 0, two bits per class.", _ECOC, ge=0, le=1024)] = 0
     decoding: Annotated[Literal["soft", "hamming"], _setting("Model",
         "Weigh each bit by its confidence, or threshold it as the paper does.", _ECOC)] = "soft"
-    features: Annotated[Literal["pixels"], _setting("Model",
-        "What the KANs read.")] = "pixels"
-    kan: Annotated[Literal["bspline", "fast", "faster"], _setting("Model",
-        "Edge functions: B-splines, FastKAN's Gaussians or FasterKAN's tanh bumps.")] = "bspline"
+    features: Annotated[Literal["filters", "pixels"], _setting("Model",
+        "What the KANs read: a frozen filter bank that they share, or raw pixels.")] = "filters"
+    feature_count: Annotated[int, _setting("Model",
+        "How many features the filter bank gives.", {"features": "filters"},
+        ge=1, le=20_000)] = 640
+    kan: Annotated[Literal["bspline", "fast", "faster", "linear"], _setting("Model",
+        "Edge functions: B-splines, FastKAN's Gaussians, FasterKAN's tanh bumps, or straight "
+        "lines as a control.")] = "bspline"
     hidden: Annotated[str, _setting("Model",
-        "The hidden widths of each KAN, such as 5 or 5,5. If empty, a single layer.")] = "5"
+        "The hidden widths of each KAN, such as 5 or 5,5. If empty, a single layer.")] = ""
     grid: Annotated[int, _setting("Model",
         "Spline intervals on [-1, 1]; for fast and faster, the number of centres.",
-        ge=1, le=1000)] = 5
+        {"kan": "not linear"}, ge=1, le=1000)] = 4
     order: Annotated[int, _setting("Model",
-        "The degree of the splines: 1 is linear, 3 is cubic.", _BSPLINE, ge=1, le=20)] = 3
+        "The degree of the splines: 1 is linear, 3 is cubic.", _BSPLINE, ge=1, le=20)] = 2
     scale: Annotated[bool, _setting("Model",
         "Give each spline the paper's separate learned factor. Such splines cannot be averaged.",
         _BSPLINE | _ALONE)] = False
     centred: Annotated[bool, _setting("Model",
         "Take from each basis its mean over the grid, which steadies training.", _BSPLINE)] = True
 
+    start: Annotated[Literal["closed-form", "random"], _setting("Training",
+        "The weights before the first step: the least-squares fit, which a single layer has, or "
+        "random ones.", _STEPS | {"kan": "bspline linear", "hidden": ""})] = "closed-form"
     rounds: Annotated[int, _setting("Training",
-        "Federated rounds.", _FEDERATED, ge=1, le=1_000_000)] = 70
+        "Federated rounds.", _ROUNDS, ge=1, le=1_000_000)] = 60
     local_epochs: Annotated[int, _setting("Training",
-        "Passes of a client over its shard in each round.", _FEDERATED, ge=1, le=10_000)] = 1
+        "Passes of a client over its shard in each round.", _ROUNDS, ge=1, le=10_000)] = 1
     epochs: Annotated[int, _setting("Training",
-        "Passes over the rows.", _ALONE, ge=1, le=1_000_000)] = 100
+        "Passes over the rows.", _ALONE | _STEPS, ge=1, le=1_000_000)] = 30
     batch_size: Annotated[int, _setting("Training",
-        "Rows per step.", ge=1, le=1_000_000)] = 64
-    optimizer: Annotated[Literal["adam", "sgd"], _setting("Training",
-        "A client starts it afresh each round.")] = "adam"
-    learning_rate: Annotated[float, _setting("Training",
-        "The step size at the start.", gt=0, le=1e30)] = 5e-4
-    later_rate: Annotated[float, _setting("Training",
-        "How many times larger the steps are in the layers after the first, which have few "
-        "inputs.", gt=0, le=1e6)] = 10.0
+        "Rows per step.", _STEPS, ge=1, le=1_000_000)] = 64
+    optimizer: Annotated[Literal["auto", "adam", "sgd"], _setting("Training",
+        "A client starts it afresh each round. auto is sgd for a single layer of B-splines or "
+        "lines, else adam.", _STEPS)] = "auto"
+    learning_rate: Annotated[float | Literal["auto"], _setting("Training",
+        "The step size at the start. auto is 0.001 for adam; for sgd, 300 over the number of "
+        "inputs, or 60 over it after the closed form.", _STEPS)] = "auto"
     schedule: Annotated[Literal["cosine", "constant"], _setting("Training",
-        "Whether the learning rate falls towards 0 over the rounds or epochs.")] = "cosine"
+        "Whether the learning rate falls towards 0 over the rounds or epochs.", _STEPS)] = "cosine"
     augment: Annotated[bool, _setting("Training",
-        "Flip and turn images at random, in the data sets where that keeps the label.")] = True
+        "Treat an image's flips and quarter turns alike, in the data sets where they keep the "
+        "label.")] = True
     balance_classes: Annotated[bool, _setting("Training",
-        "Weigh each row inversely to its class's size among the rows at hand.")] = True
+        "Weigh each row inversely to its class's size among all clients' rows.")] = True
     logit_adjustment: Annotated[bool, _setting("Training",
-        "In training, add each bit's log-odds among the rows at hand to its logit.")] = True
+        "In training, add each bit's log-odds among the rows at hand to its logit.",
+        _STEPS)] = False
 
-    strategy: Annotated[Literal["fedavg"], _setting("Server",
-        "How updates are combined: a weighted mean per bit.", _FEDERATED)] = "fedavg"
-    weighting: Annotated[Literal["balance", "examples"], _setting("Server",
-        "A client's weight for a bit: p (1 - p), with p its share of ones, times its rows per "
-        "step; or its rows, as in plain FedAvg.", _FEDERATED)] = "balance"
-    server_momentum: Annotated[float, _setting("Server",
-        "Momentum on the change that each round makes. 0 is plain FedAvg.",
-        _FEDERATED, ge=0, lt=1)] = 0.85
+    strategy: Annotated[str, _setting("Server",
+        f"One of {', '.join(STRATEGIES)}, or your own as module:function. oneshot is the closed "
+        "form alone, in any mode.", _FEDERATED)] = "fedavgm"
+    weighting: Annotated[Literal["per-step", "balance", "examples"], _setting("Server",
+        "A client's weight for a bit: its rows per step; those times p (1 - p), with p its share "
+        "of ones; or its rows, as in plain FedAvg.", _ROUNDS)] = "per-step"
+    server_momentum: Annotated[float | Literal["auto"], _setting("Server",
+        "Momentum on the change that each round makes. auto is 0.9 for fedavgm, fedadam and "
+        "fedyogi, and 0 for the others.", _ROUNDS)] = "auto"
+    server_rate: Annotated[float, _setting("Server",
+        "The server's step size under fedadam and fedyogi.",
+        _FEDERATED | {"strategy": "not fedavg fedavgm fedprox scaffold oneshot"},
+        gt=0, le=1e6)] = 0.1
+    proximal_mu: Annotated[float, _setting("Server",
+        "How hard fedprox pulls a client towards the server's model.",
+        _FEDERATED | {"strategy": "not fedavg fedavgm fedadam fedyogi scaffold oneshot"},
+        ge=0, le=1e6)] = 0.01
+    bit_share: Annotated[float, _setting("Server",
+        "The share of the bits that a client gets, trains and sends back in a round; at least "
+        "one.", _ROUNDS | _ECOC, gt=0, le=1)] = 1.0
+    upload: Annotated[Literal["float32", "float16"], _setting("Server",
+        "The type of the numbers in a round's updates.", _ROUNDS)] = "float32"
+    refine_after: Annotated[str, _setting("Server",
+        "The rounds after which the server halves the spline intervals, such as 10,20.",
+        _ROUNDS | _BSPLINE)] = ""
 
     engine: Annotated[Literal["inprocess", "flower"], _setting("Machine",
         "Threads of this process, or a private Flower SuperLink with Ray.")] = "inprocess"
@@ -141,7 +172,7 @@ class Settings(BaseModel):
         "Where to train. auto takes a GPU if there is one.")] = "auto"
     precision: Annotated[Literal["auto", "float32", "bfloat16"], _setting("Machine",
         "The type of the first layer's products in training. auto is bfloat16 on processors "
-        "that have it.")] = "auto"
+        "that have it, except after a closed-form start.")] = "auto"
     client_cpus: Annotated[int, _setting("Machine",
         "The cores that Ray reserves for each running client.", _FLOWER, ge=1)] = 1
     client_gpus: Annotated[float, _setting("Machine",
@@ -164,12 +195,28 @@ class Settings(BaseModel):
     def hidden_widths(self) -> tuple[int, ...]:
         return tuple(int(width) for width in self.hidden.split(",") if width)
 
+    @property
+    def refinement_rounds(self) -> tuple[int, ...]:
+        rounds = "" if self.why_unused("refine-after") else self.refine_after
+        return tuple(int(number) for number in rounds.split(",") if number)
+
+    @property
+    def convex(self) -> bool:
+        """Whether the logits are linear in the coefficients."""
+        return self.kan in ("bspline", "linear") and not self.hidden
+
+    @property
+    def closed_form(self) -> bool:
+        return self.convex and (self.start == "closed-form" or self.strategy == "oneshot")
+
     def why_unused(self, name: str) -> str | None:
         """The other setting, if any, that leaves the one called `name` without effect."""
-        values = self.to_dict()
-        for other, allowed in describe(name)["only"].items():
-            if values[other] not in allowed.split():
-                return f"{other} is {values[other]}"
+        if (name, self.strategy) == ("strategy", "oneshot"):
+            return None
+        for other, condition in describe(name)["only"].items():
+            value, words = getattr(self, other), condition.split(" ")
+            if (value in words) == (words[0] == "not"):
+                return f"{other} is {value}"
         return None
 
     @field_validator("*", mode="before")
@@ -206,13 +253,31 @@ class Settings(BaseModel):
     @field_validator("hidden", mode="before")
     @classmethod
     def _widths_as_text(cls, value: Any) -> str:
-        """Text, because Flower's run config has no lists. 5, [5, 5] and "5, 5" all work."""
-        widths = str(value).strip("[]() ").replace(",", " ").split()
-        if len(widths) > MAX_DEPTH or not all(
-            width.isdecimal() and 1 <= int(width) <= MAX_WIDTH for width in widths
-        ):
-            raise ValueError(f"should be up to {MAX_DEPTH} widths from 1 to {MAX_WIDTH}, like 5,5")
-        return ",".join(widths)
+        return _list_as_text(value, MAX_DEPTH, MAX_WIDTH, "widths")
+
+    @field_validator("refine_after", mode="before")
+    @classmethod
+    def _rounds_as_text(cls, value: Any) -> str:
+        return _list_as_text(value, MAX_REFINEMENTS, 1_000_000, "rounds")
+
+    @field_validator("strategy")
+    @classmethod
+    def _is_known_strategy(cls, name: str) -> str:
+        if ":" in name:
+            return plugins.locate(name)
+        if name.lower() not in STRATEGIES:
+            raise ValueError(f"unknown; choose from {', '.join(STRATEGIES)}, or module:function")
+        return name.lower()
+
+    @field_validator("server_momentum", mode="before")
+    @classmethod
+    def _is_a_momentum(cls, value: Any) -> float | str:
+        return _auto_or_number(value, lambda x: 0 <= x < 1, "at least 0 and less than 1")
+
+    @field_validator("learning_rate", mode="before")
+    @classmethod
+    def _is_a_rate(cls, value: Any) -> float | str:
+        return _auto_or_number(value, lambda x: 0 < x <= 1e30, "greater than 0 and at most 1e30")
 
     @model_validator(mode="after")
     def _is_possible(self) -> Self:
@@ -221,10 +286,18 @@ class Settings(BaseModel):
                 "scale: not possible in federated mode, because averaging a scale and its "
                 "coefficients separately does not average the splines"
             )
-        if self.kan != "bspline" and self.grid < 2:
+        if self.kan in ("fast", "faster") and self.grid < 2:
             raise ValueError(f"grid: kan = {self.kan} needs at least 2 centres")
-        if self.kan != "bspline" and 1 in self.hidden_widths:
+        if self.kan in ("fast", "faster") and 1 in self.hidden_widths:
             raise ValueError(f"hidden: the layer norm of kan = {self.kan} erases a width of 1")
+        if self.strategy == "oneshot" and not self.convex:
+            raise ValueError(
+                "strategy: oneshot needs a single layer of B-splines or lines, so an empty hidden "
+                "and kan = bspline or linear"
+            )
+        refinements = self.refinement_rounds
+        if len(set(refinements)) < len(refinements) or max(refinements, default=0) >= self.rounds:
+            raise ValueError(f"refine-after: should be different rounds before round {self.rounds}")
         if self.client_gpus and self.device == "cpu":
             raise ValueError("client-gpus: no GPU can be used while device is cpu")
         return self
@@ -244,6 +317,22 @@ def describe(name: str) -> dict[str, Any]:
     assert isinstance(field.json_schema_extra, dict)
     facts = {"type": field.annotation, "default": field.default, "help": field.description}
     return facts | field.json_schema_extra
+
+
+def _auto_or_number(value: Any, allowed: Callable[[float], bool], wanted: str) -> float | str:
+    text = str(value).lower()
+    with suppress(ValueError):
+        if text == "auto" or allowed(float(text)):
+            return text if text == "auto" else float(text)
+    raise ValueError(f"should be auto, or {wanted}")
+
+
+def _list_as_text(value: Any, most: int, largest: int, things: str) -> str:
+    """Text, because Flower's run config has no lists. 5, [5, 10] and "5, 10" all work."""
+    numbers = str(value).strip("[]() ").replace(",", " ").split()
+    if len(numbers) > most or not all(n.isdecimal() and 1 <= int(n) <= largest for n in numbers):
+        raise ValueError(f"should be up to {most} {things} from 1 to {largest}, like 5,10")
+    return ",".join(numbers)
 
 
 def _explain(error: Mapping[str, Any]) -> str:

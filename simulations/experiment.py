@@ -11,10 +11,11 @@ import numpy as np
 import torch
 
 import fedkanecoc
-from fedkanecoc.data.datasets import Dataset, Split, load_dataset
+from fedkanecoc.data.datasets import Dataset, load_dataset
 from fedkanecoc.data.partition import make_shards
 from fedkanecoc.errors import RunError
-from fedkanecoc.factory import count_parameters, make_model
+from fedkanecoc.factory import count_parameters, make_model, make_recipe
+from fedkanecoc.fitting.shard import Shard
 from fedkanecoc.hardware import one_thread_per_operation, pick_device, pick_precision
 from fedkanecoc.metrics import score
 from fedkanecoc.models.classifier import Classifier
@@ -25,7 +26,7 @@ from simulations.modes import Federation, Row
 from simulations.reports.page import run_page
 from simulations.reports.progress import Reporter
 from simulations.run_folder import RunFolder
-from strategies.fedavg import Failure
+from strategies.quorum import Failure
 
 _PACKAGES = ("torch", "numpy", "numba", "flwr", "scikit-learn", "medmnist")
 
@@ -35,9 +36,6 @@ def run_experiment(
 ) -> None:
     """Everything that can be refused is refused before the folder is made."""
     device = pick_device(settings.device)
-    precision = pick_precision(
-        settings.precision if settings.kan == "bspline" else "float32", device
-    )
     dataset = load_dataset(settings)
     labels = dataset.train.labels
     shards = (
@@ -53,21 +51,22 @@ def run_experiment(
 
     with one_thread_per_operation():
         model = make_model(settings, dataset).to(device)
-        folder.claim(settings)
-        _write_partition(folder, dataset, shards)
+        precision = pick_precision(make_recipe(settings, model.spec).precision, device)
         match settings.mode:
             case "federated":
                 steps = modes.federated(model, settings, federation, on_failure)
             case "centralized":
-                steps = modes.centralized(model, settings, dataset)
+                steps = modes.centralized(model, settings, dataset.train)
             case "local":
-                steps = modes.local(model, settings, dataset, shards)
+                steps = modes.local(model, settings, dataset.train, shards)
+        folder.claim(settings)
+        _write_partition(folder, dataset, shards)
 
         finished, history = _FinishedModels(folder, dataset), []
         reporter.step(steps.unit, 0, len(steps.numbers), None)
         started = time.perf_counter()
-        for number, training in zip(steps.numbers, steps.rows, strict=True):
-            scores = score(dataset.val.labels, _probabilities(model, dataset.val, precision))
+        for number, (model, training) in zip(steps.numbers, steps.progress, strict=True):
+            scores = score(dataset.val.labels, _probabilities(model, finished.val, precision))
             row = {
                 steps.unit: number,
                 **scores,
@@ -107,12 +106,13 @@ class _FinishedModels:
     """Scores and stores the run's model, or in local mode each client's."""
 
     def __init__(self, folder: RunFolder, dataset: Dataset) -> None:
-        self.folder, self.dataset, self.digest = folder, dataset, hashlib.sha256()
+        self.folder, self.digest = folder, hashlib.sha256()
+        self.val, self.held_out = (Shard(s.images, s.labels) for s in (dataset.val, dataset.test))
         self.test: list[Row] = []
         self.validation: list[Row] = []
 
     def add(self, model: Classifier, file_name: str, **columns: int) -> None:
-        val, test = self.dataset.val, self.dataset.test
+        val, test = self.val, self.held_out
         probabilities = _probabilities(model, test)
         self.test.append(score(test.labels, probabilities))
         self.validation.append(score(val.labels, _probabilities(model, val)))
@@ -132,9 +132,9 @@ def _write_partition(folder: RunFolder, dataset: Dataset, shards: list[np.ndarra
 
 
 def _probabilities(
-    model: Classifier, split: Split, precision: torch.dtype | None = None
+    model: Classifier, split: Shard, precision: torch.dtype | None = None
 ) -> np.ndarray:
-    logits = model.logits(split.images, precision)
+    logits = model.bank_logits(split.inputs(model), precision)
     if not np.isfinite(logits).all():
         raise RunError(
             "Training diverged: the model's outputs are not finite. Lower learning-rate."

@@ -31,7 +31,9 @@ def _flag(name: str) -> inspect.Parameter:
     kind, default, text = setting["type"], setting["default"], setting["help"]
     if get_origin(kind) is Literal:
         text += f" One of: {', '.join(get_args(kind))}."
-    metavar = {int: "N", float: "X", str: "TEXT", bool: "true|false"}.get(kind, "NAME")
+    metavar = {int: "N", float: "X", str: "TEXT", bool: "true|false"}.get(
+        kind, "NAME" if get_origin(kind) is Literal else "X|auto"
+    )
     option = typer.Option(
         f"--{name}",
         help=text + (f" Default: {str(default).lower()}." if default != "" else ""),

@@ -1,9 +1,18 @@
 """Combining the clients' weights, bit by bit."""
 
+from typing import Protocol
+
 import torch
 
 from fedkanecoc.models.classifier import Weights
 from strategies.updates import Update
+
+
+class Aggregator(Protocol):
+    """Gets a round's accepted updates one by one, in client order."""
+
+    def add(self, update: Update) -> None: ...
+    def result(self) -> Weights: ...
 
 
 class RunningMean:

@@ -2,12 +2,32 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 
 from flwr.app import Error, Message
 from flwr.common.constant import ErrorCode
 from flwr.serverapp import Grid
 
 _POLL_SECONDS = 0.002
+_BYTES_IN_FLIGHT = 2**28
+
+
+@dataclass(frozen=True)
+class Link:
+    """A Grid, how many clients can work at once, and how long to wait for them."""
+
+    grid: Grid
+    workers: int
+    timeout: float
+
+    def exchange(
+        self,
+        messages: Sequence[Message],
+        reply_bytes: int,
+        cost: Callable[[Message], float] = lambda _: 0,
+    ) -> Iterator[Message]:
+        window = max(2 * self.workers, min(_BYTES_IN_FLIGHT // reply_bytes, 64))
+        return exchange(self.grid, messages, window=window, timeout=self.timeout, cost=cost)
 
 
 def exchange(

@@ -1,133 +1,149 @@
 """Federated averaging of a bit bank, with separate client weights for every bit."""
 
 import logging
-import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from functools import cache, partial
 
+import torch
 from flwr.app import ArrayRecord, ConfigRecord, Message, MessageType, MetricRecord, RecordDict
-from flwr.common.constant import ErrorCode
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Strategy
+from torch import Tensor
 
 from fedkanecoc import messages as keys
+from fedkanecoc import plugins
 from fedkanecoc.errors import RunError
 from fedkanecoc.models.classifier import Weights
+from fedkanecoc.models.refinement import refine
 from fedkanecoc.models.spec import ModelSpec
-from fedkanecoc.seeds import generator
-from fedkanecoc.settings import sample_size
-from strategies.aggregation import RunningMean
-from strategies.exchange import exchange, in_order
-from strategies.server_optimizers import Momentum
-from strategies.updates import read_update, to_weights
+from strategies.exchange import Link
+from strategies.memories import MeanMemory
+from strategies.parts import Parts
+from strategies.quorum import Failure, Quorum
+from strategies.records import count_bytes, to_arrays, to_weights
+from strategies.sampling import assign
+from strategies.server_optimizers import ServerOptimizer
+from strategies.updates import Update, read_update
 
 _log = logging.getLogger("flwr")
 
 
-@dataclass(frozen=True)
-class Failure:
-    round: int
-    client: int
-    reason: str
-
-    def __str__(self) -> str:
-        return f"Round {self.round}: client {self.client} failed: {self.reason}"
-
-
 class PerBitFedAvg(Strategy):
-    """Samples clients, averages their banks per bit in client order, and applies momentum.
+    """Samples clients, deals them bits, and combines their updates per bit, in client order.
 
-    `nodes` is the node id of each client (see `call_roll`). A client that fails, or whose
-    update is refused, is left out and passed to `on_failure`. A round that falls below
-    `quorum`, a share of the sampled clients, raises a RunError.
+    `nodes` is the node id of each client (see `call_roll`), and `frozen` the model's fitted
+    filters. `quorum` and `on_failure` are as in `Quorum`. After each round in `refine_after` the
+    grid is refined, which changes `spec`. `trained` marks the bits that any update has reached.
     """
 
     def __init__(
         self,
         spec: ModelSpec,
         nodes: Sequence[int],
+        parts: Parts | None = None,
         *,
+        frozen: Mapping[str, Tensor] | None = None,
         participation: float = 1,
+        bit_share: float = 1,
+        refine_after: Collection[int] = (),
         quorum: float = 1,
-        momentum: float = 0,
         seed: int = 0,
         on_failure: Callable[[Failure], None] = _log.warning,
     ) -> None:
         if spec.scale:
             raise RunError("scale: splines with a separate scale cannot be averaged.")
-        self.spec, self.nodes, self.seed, self.on_failure = spec, nodes, seed, on_failure
-        self.sample_size = sample_size(len(nodes), participation)
-        self.needed = max(1, math.ceil(round(quorum * self.sample_size, 6)))
-        self.optimizer = Momentum(momentum)
+        self.spec, self.nodes, self.parts = spec, nodes, parts or Parts()
+        self.frozen, self.refine_after = to_arrays(frozen or {}), refine_after
+        self.assign = partial(
+            assign,
+            clients=len(nodes),
+            participation=participation,
+            bits=spec.networks,
+            share=bit_share,
+            seed=seed,
+        )
+        self.quorum = Quorum(quorum, on_failure)
+        self.remembers = bool(self.parts.objective and self.parts.objective.remembers)
+        self.optimizer, self.memories = ServerOptimizer(self.parts.rule), MeanMemory()
+        self.trained = torch.zeros(spec.networks, dtype=torch.bool)
         self._current: Weights = {}
         self._bytes_down = 0
         self._examples: dict[int, int] = {}  # by node, as last reported
 
-    def sample(self, server_round: int) -> list[int]:
-        rng = generator(self.seed, "sampling", server_round)
-        return sorted(rng.choice(len(self.nodes), self.sample_size, replace=False).tolist())
-
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> list[Message]:
-        task = ConfigRecord({**config, keys.SPEC: self.spec.to_json(), keys.ROUND: server_round})
-        content = RecordDict({keys.ARRAYS: arrays, keys.CONFIG: task})
         self._current = to_weights(arrays)
-        self._bytes_down = _size(content) * self.sample_size
-        return [
-            Message(content, self.nodes[client], MessageType.TRAIN, group_id=str(server_round))
-            for client in self.sample(server_round)
-        ]
+        shared = {**config, keys.SPEC: self.spec.to_json(), keys.ROUND: server_round}
+        if self.parts.objective:
+            shared[keys.OBJECTIVE] = plugins.reference_to(self.parts.objective)
+        per_bit: dict[str, Weights] = {keys.ARRAYS: self._current}
+        if self.remembers:
+            per_bit[keys.MEMORY] = self.memories.mean(self._current)
+
+        @cache  # clients with the same bits share one copy
+        def records(*bits: int) -> dict[str, ArrayRecord]:
+            return {
+                record: to_arrays({name: tensor[list(bits)] for name, tensor in weights.items()})
+                for record, weights in per_bit.items()
+            }
+
+        messages = []
+        for client, bits in self.assign(server_round).items():
+            task = ConfigRecord(shared | {keys.BITS: bits})
+            if self.remembers:
+                task[keys.MEMORY_ROUND] = self.memories.accepted.get(client, 0)
+            content = RecordDict({**records(*bits), keys.FROZEN: self.frozen, keys.CONFIG: task})
+            messages.append(
+                Message(content, self.nodes[client], MessageType.TRAIN, group_id=str(server_round))
+            )
+        self._bytes_down = sum(count_bytes(message.content) for message in messages)
+        return messages
 
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
     ) -> tuple[ArrayRecord, MetricRecord]:
-        clients = self.sample(server_round)
-        mean = RunningMean(self._current)
-        failed = examples = bytes_up = 0
-        loss = 0.0
-        ordered = in_order(replies, [self.nodes[client] for client in clients])
-        for client, reply in zip(clients, ordered, strict=True):
-            bytes_up += _size(reply.content) if reply and reply.has_content() else 0
-            try:
-                update = read_update(reply, self._current, self.spec.fingerprint)
-            except RunError as error:
-                failed += 1
-                self._leave_out(Failure(server_round, client, str(error)), reply, failed)
-                continue
-            mean.add(update)
+        current, hands = self._current, self.assign(server_round)
+
+        def read(client: int, reply: RecordDict) -> Update:
+            return read_update(reply, current, hands[client], self.spec.fingerprint, self.remembers)
+
+        aggregator, reached = self.parts.aggregator(current), torch.zeros_like(self.trained)
+        asked = {client: self.nodes[client] for client in hands}
+        clients, examples, loss = 0, 0, 0.0
+        for client, update in self.quorum.answers(server_round, asked, replies, read):
+            aggregator.add(update)
+            self.memories.add(client, server_round, update)
             self._examples[self.nodes[client]] = update.examples
+            reached |= update.bit_weights > 0
+            clients += 1
             examples += update.examples
             loss += update.examples * update.loss
-        weights = self.optimizer.step(self._current, mean.result(), idle=mean.total == 0)
+        weights = self.optimizer.step(current, aggregator.result(), ~reached, server_round)
+        self.trained |= reached
+        if server_round in self.refine_after:
+            self.spec, weights = refine(self.spec, weights)
+            self.optimizer, self.memories = ServerOptimizer(self.parts.rule), MeanMemory()
         metrics = MetricRecord(
             {
                 "train_loss": loss / examples,
-                "clients": len(clients) - failed,
-                "bytes_up": bytes_up,
+                "clients": clients,
+                "bytes_up": self.quorum.bytes_up,
                 "bytes_down": self._bytes_down,
             }
         )
-        return ArrayRecord(torch_state_dict=dict(weights)), metrics
+        return to_arrays(weights), metrics
 
     def rounds(
-        self,
-        grid: Grid,
-        arrays: ArrayRecord,
-        config: ConfigRecord,
-        *,
-        count: int,
-        window: int,
-        timeout: float,
+        self, link: Link, arrays: ArrayRecord, config: ConfigRecord, count: int
     ) -> Iterator[tuple[ArrayRecord, MetricRecord]]:
         """The model and metrics after each round. Unlike Flower's `start`, which gives the
-        same model, it never holds more than `window` replies."""
+        same model, it never holds more than a few replies."""
         for server_round in range(1, count + 1):
-            replies = exchange(
-                grid,
-                self.configure_train(server_round, arrays, config, grid),
-                window=window,
-                timeout=timeout,
+            messages = self.configure_train(server_round, arrays, config, link.grid)
+            replies = link.exchange(
+                messages,
+                self._bytes_down // len(messages),
                 cost=lambda message: self._examples.get(message.metadata.dst_node_id, 0),
             )
             arrays, metrics = self.aggregate_train(server_round, replies)
@@ -143,20 +159,4 @@ class PerBitFedAvg(Strategy):
         return None
 
     def summary(self) -> None:
-        _log.info("Per-bit FedAvg over %d of %d clients", self.sample_size, len(self.nodes))
-
-    def _leave_out(self, failure: Failure, reply: Message | None, failed: int) -> None:
-        self.on_failure(failure)
-        # Flower never replaces a dead Ray actor, which would go on failing a share of each round.
-        if reply and reply.has_error() and reply.error.code == ErrorCode.UNKNOWN:
-            raise RunError(f"Round {failure.round}: the worker of client {failure.client} died.")
-        if self.sample_size - failed < self.needed:
-            raise RunError(
-                f"Round {failure.round} has too few replies: {failed} of {self.sample_size} "
-                f"clients failed, and the quorum is {self.needed}. "
-                f"Client {failure.client}: {failure.reason}"
-            )
-
-
-def _size(content: RecordDict) -> int:
-    return sum(record.count_bytes() for record in content.values())
+        _log.info("Per-bit FedAvg over %d clients: %s", len(self.nodes), self.parts)

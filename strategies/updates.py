@@ -1,58 +1,61 @@
-"""Reading a client's reply. Nothing reaches the model without passing through here."""
+"""Reading a client's update. Nothing reaches the model without passing through here."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
-from flwr.app import ArrayRecord, Message
+from flwr.app import RecordDict
 from torch import Tensor
 
 from fedkanecoc import messages as keys
 from fedkanecoc.errors import RunError
 from fedkanecoc.models.classifier import Weights, check_finite
-from strategies.exchange import error_text
+from strategies.records import to_weights
 
 
 @dataclass(frozen=True)
 class Update:
+    """Of all bits. One that the client did not train has the server's weights, and counts 0."""
+
     weights: Weights
     bit_weights: Tensor  # how much this client counts, for each bit
     examples: int
     loss: float
+    memory_change: Weights
 
 
-def to_weights(arrays: ArrayRecord) -> dict[str, Tensor]:
-    return {name: torch.from_numpy(array.numpy()) for name, array in arrays.items()}
-
-
-def read_update(reply: Message | None, model: Weights, fingerprint: str) -> Update:
-    """The update to `model` in `reply`, or a RunError that says why it is refused."""
-    if reply is None:
-        raise RunError("no reply")
-    if reply.has_error():
-        raise RunError(error_text(reply))
-    try:
-        claimed = reply.content.config_records[keys.CONFIG][keys.FINGERPRINT]
-        metrics = reply.content.metric_records[keys.METRICS]
-        update = Update(
-            to_weights(reply.content.array_records[keys.ARRAYS]),
-            torch.tensor(metrics[keys.BIT_WEIGHTS], dtype=torch.float64),
-            int(str(metrics[keys.EXAMPLES])),
-            float(str(metrics[keys.LOSS])),
-        )
-    except (KeyError, TypeError, ValueError) as error:
-        raise RunError(f"its reply is incomplete or unreadable ({error})") from error
-    if claimed != fingerprint:
+def read_update(
+    reply: RecordDict, model: Weights, bits: Sequence[int], fingerprint: str, remembers: bool
+) -> Update:
+    """The update to these `bits` of `model`, or an error that says why it is refused."""
+    if reply.config_records[keys.CONFIG][keys.FINGERPRINT] != fingerprint:
         raise RunError("its update was made under another codebook, grid or architecture")
-    if _layout(update.weights) != _layout(model):
-        raise RunError("its update does not have the model's shape")
-    counts, bits = update.bit_weights, len(next(iter(model.values())))
-    if counts.shape != (bits,) or not (counts.isfinite() & (counts >= 0)).all():
-        raise RunError(f"its bit-weights are not {bits} finite numbers of 0 or more")
-    if update.examples < 1:
-        raise RunError(f"it claims {update.examples} examples")
-    check_finite(update.weights)
-    return update
+    metrics, networks = reply.metric_records[keys.METRICS], len(next(iter(model.values())))
+    counts = torch.tensor(metrics[keys.BIT_WEIGHTS], dtype=torch.float64)
+    if counts.shape != (len(bits),) or not (counts.isfinite() & (counts >= 0)).all():
+        raise RunError(f"its bit-weights are not {len(bits)} finite numbers of 0 or more")
+    if (examples := int(str(metrics[keys.EXAMPLES]))) < 1:
+        raise RunError(f"it claims {examples} examples")
+    index = torch.tensor(bits)
 
+    def read(record: str, others: Weights | None = None) -> Weights:
+        """The bits that it lacks come from `others`, or are zero."""
+        sent = to_weights(reply.array_records[record])
+        shapes = {name: (len(bits), *tensor.shape[1:]) for name, tensor in model.items()}
+        if {name: t.shape for name, t in sent.items() if t.is_floating_point()} != shapes:
+            raise RunError("its update does not have the model's shape")
+        whole = {name: sent[name].to(tensor.dtype) for name, tensor in model.items()}
+        if len(bits) < networks:
+            rest = others or {name: torch.zeros_like(tensor) for name, tensor in model.items()}
+            whole = {name: rest[name].index_copy(0, index, whole[name]) for name in model}
+        check_finite(whole)
+        return whole
 
-def _layout(weights: Weights) -> dict[str, tuple[torch.Size, torch.dtype]]:
-    return {name: (tensor.shape, tensor.dtype) for name, tensor in weights.items()}
+    weights = (
+        {name: model[name] + change for name, change in read(keys.CHANGE).items()}
+        if keys.CHANGE in reply
+        else read(keys.ARRAYS, model)
+    )
+    bit_weights = counts.new_zeros(networks).index_copy(0, index, counts)
+    loss = float(str(metrics[keys.LOSS]))
+    return Update(weights, bit_weights, examples, loss, read(keys.MEMORY) if remembers else {})

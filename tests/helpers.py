@@ -4,7 +4,10 @@ from pathlib import Path
 
 import numpy as np
 
+import clients.task
 from fedkanecoc.codes.codebooks import make_codebook
+from fedkanecoc.fitting.pooled import PooledRows
+from fedkanecoc.fitting.start import fit_start
 from fedkanecoc.models.classifier import Classifier
 from fedkanecoc.models.spec import ModelSpec
 from simulations.configuration import resolve
@@ -20,16 +23,41 @@ def rng(seed=0):
     return np.random.default_rng(seed)
 
 
-def small_model(bits=6, seed=0, **spec):
+def small_model(bits=6, seed=0, image_shape=(4, 4, 3), **spec):
     """Four classes of 4 x 4 x 3 images. With no bits, under the softmax head."""
     codebook = tuple(map(tuple, make_codebook("random", 4, bits, rng()).tolist())) if bits else None
-    return Classifier(ModelSpec((4, 4, 3), tuple("abcd"), codebook, **spec), rng(seed))
+    return Classifier(ModelSpec(image_shape, tuple("abcd"), codebook, **spec), rng(seed))
 
 
 def small_rows(count=50):
     return rng(1).integers(256, size=(count, 4, 4, 3), dtype=np.uint8), rng(2).integers(
         4, size=count
     )
+
+
+def fitted(model, images, labels, closed_form=True, balance=True):
+    ask = PooledRows(images, labels, 1).ask
+    fit_start(model, ask, rng(), closed_form=closed_form, balance=balance)
+    return model
+
+
+def failing(monkeypatch, client):
+    """That client cannot read its rows."""
+    own_shard = clients.task.own_shard
+
+    def shard(dataset, settings, asking):
+        if asking == client:
+            raise OSError("disk on fire <b>")
+        return own_shard(dataset, settings, asking)
+
+    monkeypatch.setattr(clients.task, "own_shard", shard)
+
+
+def write_manual_strategy(folder):
+    """`mine.py`, as the manual prints it."""
+    page = (ROOT / "docs/strategies.md").read_text(encoding="utf-8")
+    (folder / "mine.py").write_text(page.split("```python")[1].split("```")[0])
+    return folder / "mine.py"
 
 
 def write_medmnist(folder, rows=48, change=lambda images: images, **replaced):
@@ -46,6 +74,7 @@ def write_medmnist(folder, rows=48, change=lambda images: images, **replaced):
 def simulate(path, values=None, reporter=None):
     """A short in-process run on digits, unless `values` say otherwise."""
     short = {"dataset": "digits", "rounds": 2, "epochs": 2, "clients": 4, "device": "cpu"}
+    short["feature-count"] = 60
     folder = RunFolder(path)
     inprocess.run(resolve(short | (values or {})), folder, reporter or Reporter())
     return folder

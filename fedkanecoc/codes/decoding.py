@@ -1,5 +1,7 @@
 """From one logit per bit to class probabilities."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 _HARD_VOTE = 4.0  # the logit that a thresholded bit counts as; it cannot change a prediction
@@ -11,17 +13,21 @@ def row_distances(codebook: np.ndarray) -> np.ndarray:
     return distances[np.triu_indices(len(codebook), 1)]
 
 
-def decode(logits: np.ndarray, codebook: np.ndarray, decoding: str) -> np.ndarray:
+def decode(
+    logits: np.ndarray, codebook: np.ndarray, decoding: str, erased: Sequence[int] = ()
+) -> np.ndarray:
     """Class probabilities, rows x classes. Their argmax is the prediction, so ties go to the
     lowest class number.
 
     `soft` ranks codewords by their likelihood under the bits; `hamming` first thresholds each
     logit (above 0 is a one). Bits see the same image and are far from independent, so the
     log-odds between two classes is the mean over the bits that tell them apart, not the sum.
+    The `erased` bits have no vote; the rest of the codewords decide.
     """
+    logits, codebook = (np.delete(array, list(erased), axis=1) for array in (logits, codebook))
     votes = logits if decoding == "soft" else np.where(logits > 0, _HARD_VOTE, -_HARD_VOTE)
     agreement = votes.astype(np.float64) @ codebook.T
-    return softmax(agreement / (2 * row_distances(codebook).mean()))
+    return softmax(agreement / (2 * row_distances(codebook).mean() or 1))
 
 
 def softmax(scores: np.ndarray) -> np.ndarray:

@@ -1,6 +1,6 @@
 """The bit bank: many small KANs that run as one module and share no parameter."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import islice, pairwise
 from typing import Any
 
@@ -9,17 +9,20 @@ import torch
 from torch import Tensor, nn
 
 from fedkanecoc.models.bspline import BSplineLayer
+from fedkanecoc.models.edges import LinearLayer
 from fedkanecoc.models.radial import FasterLayer, FastLayer
 
-LAYERS: dict[str, type[BSplineLayer | FastLayer | FasterLayer]] = {
+LAYERS: dict[str, type[BSplineLayer | FastLayer | FasterLayer | LinearLayer]] = {
     "bspline": BSplineLayer,
     "fast": FastLayer,
     "faster": FasterLayer,
+    "linear": LinearLayer,
 }
 
 
 class BitBank(nn.Module):
-    """`networks` KANs of the given widths and kind. `options` go to each layer.
+    """`networks` KANs of the given widths and kind. `options` go to each layer, and `later`
+    overrides them after the first.
 
     Takes rows x inputs, as 8-bit pixels or as floats on the grid [-1, 1], and gives
     rows x (networks * outputs). The weights are drawn from `rng`; without one they are left
@@ -32,10 +35,15 @@ class BitBank(nn.Module):
         widths: Sequence[int],
         rng: np.random.Generator | None,
         kan: str = "bspline",
+        later: Mapping[str, Any] | None = None,
         **options: Any,
     ) -> None:
         super().__init__()
-        layers = [LAYERS[kan](networks, *sizes, **options) for sizes in pairwise(widths)]
+        first, *others = pairwise(widths)
+        layers = [LAYERS[kan](networks, *first, **options)]
+        layers += [
+            LAYERS[kan](networks, *sizes, **{**options, **(later or {})}) for sizes in others
+        ]
         self.layers = nn.ModuleList(layers)
         if rng is not None:
             for layer in layers:

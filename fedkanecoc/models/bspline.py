@@ -1,8 +1,4 @@
-"""The B-spline KAN layer, as a stack of independent networks.
-
-A layer takes rows x inputs, which all networks share, or networks x rows x inputs, and gives
-networks x rows x outputs. Every parameter has the network as its first axis.
-"""
+"""The B-spline KAN layer. Shapes are as in `edges`."""
 
 from functools import cache
 
@@ -11,20 +7,16 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from fedkanecoc.models.edges import EdgeLayer, on_grid
 from fedkanecoc.models.splines import bspline_bases
 
 
-def on_grid(pixels: Tensor) -> Tensor:
-    """8-bit pixels mapped onto [-1, 1]."""
-    return pixels / 127.5 - 1
-
-
-class BSplineLayer(nn.Module):
+class BSplineLayer(EdgeLayer):
     """`y_o = sum_i base_oi SiLU(x_i) + sum_i scale_oi sum_j coef_oij B_j(x_i)`.
 
-    `weight` is networks x outputs x inputs x terms: an edge's spline coefficients, then its
-    base weight. Without `scale` the layer is linear in `weight`, so averaging weights averages
-    the edge functions. `centred` takes from each term its mean over the grid.
+    An edge's weights are its spline coefficients, then its base weight. Without `scale` the
+    layer is linear in them, so averaging weights averages the edge functions. The grid spans
+    [-reach, reach]. `centred` takes from each term its mean over [-1, 1].
     """
 
     def __init__(
@@ -35,12 +27,12 @@ class BSplineLayer(nn.Module):
         *,
         grid: int = 5,
         order: int = 3,
+        reach: float = 1,
         scale: bool = False,
         centred: bool = False,
     ) -> None:
-        super().__init__()
-        self.grid, self.order, self.centred = grid, order, centred
-        self.weight = nn.Parameter(torch.empty(networks, outputs, inputs, grid + order + 1))
+        super().__init__(networks, inputs, outputs, grid + order + 1)
+        self.grid, self.order, self.reach, self.centred = grid, order, reach, centred
         self.scale = nn.Parameter(torch.empty(networks, outputs, inputs)) if scale else None
 
     def draw(self, rng: np.random.Generator) -> dict[str, np.ndarray]:
@@ -57,16 +49,23 @@ class BSplineLayer(nn.Module):
         return weights
 
     def terms(self, x: Tensor) -> Tensor:
-        """What the weights multiply, along a new last axis."""
-        terms = _terms(x, self.grid, self.order)
+        knots = (self.grid, self.order, self.reach)
+        terms = _terms(x, *knots)
         if self.centred:
-            return terms - _pixel_terms(self.grid, self.order, False, x.dtype, x.device).mean(0)
+            return terms - _pixel_terms(*knots, False, x.dtype, x.device).mean(0)
         return terms
 
     def pixel_table(self) -> Tensor:
-        """A pixel has 256 values, so its terms are an exact table."""
-        weight = self.weight
-        return _pixel_terms(self.grid, self.order, self.centred, weight.dtype, weight.device)
+        kind = (self.weight.dtype, self.weight.device)
+        return _pixel_terms(self.grid, self.order, self.reach, self.centred, *kind)
+
+    def fitted_directions(self) -> Tensor:
+        """The splines, which on the grid can stand in for SiLU. Centred ones sum to zero, so
+        one direction among them does nothing."""
+        splines = self.grid + self.order
+        ones = torch.ones(splines, 1, dtype=torch.float64)
+        directions = torch.linalg.qr(ones, mode="complete").Q[:, int(self.centred) :]
+        return functional.pad(directions, (0, 0, 0, 1))
 
     def edge_weights(self) -> Tensor:
         """`weight`, with `scale` multiplied into the spline coefficients."""
@@ -75,27 +74,15 @@ class BSplineLayer(nn.Module):
         coefficients, base = self.weight.split(self.grid + self.order, dim=-1)
         return torch.cat([coefficients * self.scale.unsqueeze(-1), base], dim=-1)
 
-    def forward(self, x: Tensor, precision: torch.dtype | None = None) -> Tensor:
-        """`precision` is the type of the product over shared inputs, nearly all of the work."""
-        weights = self.edge_weights().flatten(2)
-        if x.ndim == 3:
-            return self.terms(x).flatten(2) @ weights.mT
-        precision = precision or weights.dtype
-        if x.dtype == torch.uint8:
-            terms = functional.embedding(x.int(), self.pixel_table().to(precision))
-        else:
-            terms = self.terms(x).to(precision)
-        y = functional.linear(terms.flatten(1), weights.flatten(0, 1).to(precision))
-        return y.to(weights.dtype).view(len(x), *weights.shape[:2]).transpose(0, 1)
 
-
-def _terms(x: Tensor, grid: int, order: int) -> Tensor:
-    return torch.cat([bspline_bases(x, grid, order), functional.silu(x).unsqueeze(-1)], dim=-1)
+def _terms(x: Tensor, grid: int, order: int, reach: float) -> Tensor:
+    bases = bspline_bases(x, grid, order, reach)
+    return torch.cat([bases, functional.silu(x).unsqueeze(-1)], dim=-1)
 
 
 @cache
 def _pixel_terms(
-    grid: int, order: int, centred: bool, dtype: torch.dtype, device: torch.device
+    grid: int, order: int, reach: float, centred: bool, dtype: torch.dtype, device: torch.device
 ) -> Tensor:
-    table = _terms(on_grid(torch.arange(256, dtype=torch.float64)), grid, order)
+    table = _terms(on_grid(torch.arange(256, dtype=torch.float64)), grid, order, reach)
     return (table - table.mean(0) if centred else table).to(device, dtype)

@@ -1,80 +1,102 @@
 """The whole model: images in, class probabilities out."""
 
 from collections.abc import Mapping
-from dataclasses import replace
-from math import prod
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from fedkanecoc.errors import RunError
+from fedkanecoc.features.filters import FilterBank
 from fedkanecoc.models.bank import BitBank
 from fedkanecoc.models.heads import EcocHead, SoftmaxHead
+from fedkanecoc.models.refinement import later_grid
 from fedkanecoc.models.spec import ModelSpec
 
 Weights = Mapping[str, Tensor]  # each with the bit as its first axis
 
-_PIXELS_PER_PASS = 2**19  # keeps the terms of one prediction pass in the processor's cache
+_INPUTS_PER_PASS = 2**19  # keeps the terms of one prediction pass in the processor's cache
 
 
 class Classifier(nn.Module):
-    """A bit bank under a head. `rng` as in `BitBank`."""
+    """A bit bank under a head, reading pixels or a filter bank. `rng` as in `BitBank`."""
 
     def __init__(self, spec: ModelSpec, rng: np.random.Generator | None) -> None:
         super().__init__()
         self.spec = spec
+        self.filters = (
+            FilterBank(spec.image_shape, spec.feature_count, spec.symmetric)
+            if spec.feature_count
+            else None
+        )
         self.head: EcocHead | SoftmaxHead = (
-            EcocHead(np.array(spec.codebook), spec.decoding)
+            EcocHead(np.array(spec.codebook), spec.decoding, spec.erased)
             if spec.codebook
             else SoftmaxHead(len(spec.class_names))
         )
-        splines = {"order": spec.order, "scale": spec.scale, "centred": spec.centred}
-        self.bank = BitBank(
-            self.head.networks,
-            [prod(spec.image_shape), *spec.hidden, self.head.outputs],
-            rng,
-            spec.kan,
-            grid=spec.grid,
-            **(splines if spec.kan == "bspline" else {}),
-        )
+        widths = [spec.inputs, *spec.hidden, self.head.outputs]
+        self.bank = BitBank(self.head.networks, widths, rng, spec.kan, **_layer_options(spec))
 
     @classmethod
-    def around(cls, spec: ModelSpec, weights: Weights) -> "Classifier":
-        """A model on these very tensors: training it changes them."""
+    def around(cls, spec: ModelSpec, tensors: Mapping[str, Tensor]) -> "Classifier":
+        """A model on these very weights and frozen tensors: training it changes them."""
         model = cls(spec, None)
-        model.load_state_dict(weights, assign=True)
+        model.load_state_dict(tensors, assign=True)
         return model.to(model.device)
 
     @property
     def device(self) -> torch.device:
         return next(self.parameters()).device
 
+    def weights(self) -> dict[str, Tensor]:
+        """What is trained and averaged."""
+        return {name: parameter.data for name, parameter in self.named_parameters()}
+
+    def frozen(self) -> dict[str, Tensor]:
+        """What is fitted once, and shared by all bits."""
+        return dict(self.filters.named_buffers("filters")) if self.filters else {}
+
     def select(self, bits: slice) -> "Classifier":
         """Some of the bits, as a model that shares their weights with this one."""
-        codebook = self.spec.codebook and tuple(row[bits] for row in self.spec.codebook)
         # `.data`, or autograd would take a step on other bits for a change to these.
-        weights = {name: tensor[bits].data for name, tensor in self.state_dict().items()}
-        return self.around(replace(self.spec, codebook=codebook), weights)
+        weights = {name: tensor[bits].data for name, tensor in self.weights().items()}
+        spec = self.spec.select(range(self.head.networks)[bits])
+        return self.around(spec, weights | self.frozen())
 
-    def forward(self, images: Tensor, precision: torch.dtype | None = None) -> Tensor:
-        logits: Tensor = self.bank(images.flatten(1), precision)
+    def forward(self, images: Tensor) -> Tensor:
+        logits: Tensor = self.bank(self.filters(images) if self.filters else images.flatten(1))
         return logits
 
-    @torch.no_grad()
-    def logits(self, images: np.ndarray, precision: torch.dtype | None = None) -> np.ndarray:
-        """For 8-bit images of the shape that the model was trained on."""
-        inputs = prod(self.spec.image_shape)
+    def inputs(self, images: np.ndarray) -> np.ndarray:
+        """What the bank reads, rows x inputs in 8 bits, for images like the training ones."""
         if images.dtype != np.uint8 or images.shape[1:] != self.spec.image_shape:
             raise RunError(
                 f"The model takes uint8 images of the shape {self.spec.image_shape}, "
                 f"not {images.dtype} of {images.shape[1:]}."
             )
-        passes = torch.tensor(images, device=self.device).split(_PIXELS_PER_PASS // inputs + 1)
-        return torch.cat([self(batch, precision) for batch in passes]).cpu().numpy()
+        if self.filters:
+            return self.filters(torch.tensor(images, device=self.device)).cpu().numpy()
+        return images.reshape(len(images), self.spec.inputs)
+
+    @torch.no_grad()
+    def bank_logits(self, inputs: np.ndarray, precision: torch.dtype | None = None) -> np.ndarray:
+        size = _INPUTS_PER_PASS // self.spec.inputs + 1
+        passes = torch.tensor(inputs, device=self.device).split(size)
+        return torch.cat([self.bank(batch, precision) for batch in passes]).cpu().numpy()
+
+    def logits(self, images: np.ndarray) -> np.ndarray:
+        return self.bank_logits(self.inputs(images))
 
     def predict_proba(self, images: np.ndarray) -> np.ndarray:
         return self.head.probabilities(self.logits(images))
+
+
+def _layer_options(spec: ModelSpec) -> dict[str, Any]:
+    if spec.kan != "bspline":
+        return {} if spec.kan == "linear" else {"grid": spec.grid}
+    splines = {"order": spec.order, "scale": spec.scale, "centred": spec.centred}
+    return splines | {"grid": spec.grid << spec.refinements, "later": later_grid(spec)}
 
 
 def check_finite(weights: Weights) -> None:

@@ -1,5 +1,7 @@
 """What the bank's logits mean: the bits of a codeword, or classes."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -17,9 +19,9 @@ class EcocHead(nn.Module):
 
     targets: Tensor
 
-    def __init__(self, codebook: np.ndarray, decoding: str) -> None:
+    def __init__(self, codebook: np.ndarray, decoding: str, erased: Sequence[int] = ()) -> None:
         super().__init__()
-        self.codebook, self.decoding = codebook, decoding
+        self.codebook, self.decoding, self.erased = codebook, decoding, erased
         self.networks, self.outputs = codebook.shape[1], 1
         self.register_buffer("targets", torch.tensor(codebook > 0).float(), persistent=False)
 
@@ -39,7 +41,11 @@ class EcocHead(nn.Module):
         return ones * (1 - ones)
 
     def probabilities(self, logits: np.ndarray) -> np.ndarray:
-        return decode(logits, self.codebook, self.decoding)
+        return decode(logits, self.codebook, self.decoding, self.erased)
+
+    def class_targets(self) -> np.ndarray:
+        """Classes x logits: what a least-squares fit aims at."""
+        return self.codebook.astype(float)
 
     def _share_of_ones(self, class_counts: np.ndarray) -> np.ndarray:
         return _shrunk(class_counts @ (self.codebook > 0) / class_counts.sum(), sides=2)
@@ -64,6 +70,9 @@ class SoftmaxHead(nn.Module):
 
     def probabilities(self, logits: np.ndarray) -> np.ndarray:
         return softmax(logits)
+
+    def class_targets(self) -> np.ndarray:
+        return np.eye(self.outputs)
 
     def _shares(self, class_counts: np.ndarray) -> np.ndarray:
         return _shrunk(class_counts / class_counts.sum(), sides=self.outputs)

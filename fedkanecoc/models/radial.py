@@ -1,6 +1,6 @@
 """FastKAN and FasterKAN layers: bumps at fixed centres, over layer-normalised inputs.
 
-Shapes are as in `bspline`. `coefficients` is networks x outputs x centres x inputs.
+Shapes are as in `edges`. `coefficients` is networks x outputs x centres x inputs.
 """
 
 from typing import ClassVar
@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from fedkanecoc.models.bspline import on_grid
+from fedkanecoc.models.edges import on_grid
 
 
 class RadialLayer(nn.Module):

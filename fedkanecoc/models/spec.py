@@ -2,8 +2,10 @@
 
 import hashlib
 import json
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
+from math import prod
 from typing import Any
 
 
@@ -20,6 +22,24 @@ class ModelSpec:
     order: int = 3
     scale: bool = False
     centred: bool = False
+    feature_count: int = 0  # of the filter bank; 0 for pixels
+    symmetric: bool = False  # whether flips and quarter turns are taken to keep the label
+    refinements: int = 0  # how often the grid has been halved
+    erased: tuple[int, ...] = ()  # bits that were never trained, and have no vote
+
+    @property
+    def inputs(self) -> int:
+        return self.feature_count or prod(self.image_shape)
+
+    @property
+    def networks(self) -> int:
+        return len(self.codebook[0]) if self.codebook else 1
+
+    def select(self, bits: Sequence[int]) -> "ModelSpec":
+        """Of a model with only these bits."""
+        codebook = self.codebook and tuple(tuple(row[b] for b in bits) for row in self.codebook)
+        erased = tuple(place for place, bit in enumerate(bits) if bit in self.erased)
+        return replace(self, codebook=codebook, erased=erased)
 
     def to_json(self) -> str:
         return json.dumps({name: getattr(self, name) for name in self.__dataclass_fields__})

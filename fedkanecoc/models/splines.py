@@ -1,4 +1,4 @@
-"""B-spline bases on a uniform grid over [-1, 1], in closed form."""
+"""B-spline bases on a uniform grid over [-reach, reach], in closed form."""
 
 from functools import cache
 from math import comb, factorial
@@ -7,14 +7,14 @@ import torch
 from torch import Tensor
 
 
-def bspline_bases(x: Tensor, grid: int, order: int) -> Tensor:
+def bspline_bases(x: Tensor, grid: int, order: int, reach: float = 1) -> Tensor:
     """The `grid + order` bases at each value, along a new last axis.
 
     The grid has `order` more knots on each side, and every basis is zero beyond them. Only
     `order + 1` bases are non-zero in a cell, and they are the same polynomials in every cell.
     """
     cells = grid + 2 * order
-    position = (x * (grid / 2) + (grid / 2 + order)).clamp(-1, cells).unsqueeze(-1)
+    position = (x * (grid / 2 / reach) + (grid / 2 + order)).clamp(-1, cells).unsqueeze(-1)
     cell = position.detach().floor()
     within = position - cell
     *rest, values = _cell_polynomials(order, x.dtype, x.device)

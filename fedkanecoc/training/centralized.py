@@ -1,12 +1,11 @@
 """Training in one place: on all rows, or on one client's."""
 
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-import torch
 
 from fedkanecoc.errors import RunError
+from fedkanecoc.hardware import threads
 from fedkanecoc.models.classifier import Classifier, check_finite
 from fedkanecoc.seeds import generator
 from fedkanecoc.training.loop import Recipe, Trainer
@@ -18,7 +17,7 @@ _BITS_PER_THREAD = 8
 
 def train_epochs(
     model: Classifier,
-    images: np.ndarray,
+    inputs: np.ndarray,
     labels: np.ndarray,
     recipe: Recipe,
     *,
@@ -31,9 +30,8 @@ def train_epochs(
     bits = model.head.networks
     size = _BITS_PER_THREAD if model.device.type == "cpu" else bits
     groups = [model.select(slice(start, start + size)) for start in range(0, bits, size)]
-    trainers = [Trainer(group, images, labels, recipe) for group in groups]
-    # A new thread takes up torch's thread count only once it has asked for it.
-    with ThreadPoolExecutor(workers, initializer=torch.get_num_threads) as pool:
+    trainers = [Trainer(group, inputs, labels, recipe) for group in groups]
+    with threads(workers) as pool:
         for epoch in range(1, epochs + 1):
             passes = [
                 pool.submit(
@@ -43,7 +41,7 @@ def train_epochs(
             ]
             losses = [finished.result() for finished in passes]
             try:
-                check_finite(model.state_dict())
+                check_finite(model.weights())
             except RunError as error:
                 raise RunError(f"Epoch {epoch}: {error}.") from None
             yield float(np.average(losses, weights=[group.head.networks for group in groups]))

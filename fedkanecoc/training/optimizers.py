@@ -12,19 +12,27 @@ from torch import Tensor, nn
 from torch.optim.adam import adam
 
 from fedkanecoc.models.bank import BitBank
-from fedkanecoc.models.bspline import BSplineLayer
+from fedkanecoc.models.edges import EdgeLayer
 
 BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
 
 
 class Optimizer(Protocol):
     def logits(self, pixels: Tensor) -> Tensor: ...
-    def step(self, first_rate: float, later_rate: float) -> None: ...
+    def step(self, rate: float) -> None: ...
 
 
-def make_optimizer(name: str, bank: BitBank, precision: torch.dtype) -> Optimizer:
+def make_optimizer(
+    name: str, bank: BitBank, precision: torch.dtype, open_gradients: bool = False
+) -> Optimizer:
+    """With `open_gradients`, each parameter's `grad` may be changed before the step."""
     first = bank.layers[0]
-    if name == "adam" and isinstance(first, BSplineLayer) and first.weight.is_cpu:
+    if (
+        name == "adam"
+        and isinstance(first, EdgeLayer)
+        and first.weight.is_cpu
+        and not open_gradients
+    ):
         return SinglePassAdam(bank, precision)
     return Autograd(bank, precision, {"adam": Adam, "sgd": Sgd}[name])
 
@@ -72,20 +80,18 @@ class Autograd:
     """Either rule, for any layer on any device."""
 
     def __init__(self, bank: BitBank, precision: torch.dtype, rule: type[Sgd]) -> None:
-        self.bank, self.precision = bank, precision
-        self.first, self.later = rule(bank.layers[0]), rule(bank.layers[1:])
+        self.bank, self.precision, self.rule = bank, precision, rule(bank)
 
     def logits(self, pixels: Tensor) -> Tensor:
         logits: Tensor = self.bank(pixels, self.precision)
         return logits
 
-    def step(self, first_rate: float, later_rate: float) -> None:
-        self.first.step(first_rate)
-        self.later.step(later_rate)
+    def step(self, rate: float) -> None:
+        self.rule.step(rate)
 
 
 class SinglePassAdam:
-    """Adam for a B-spline bank on a CPU, with the first layer taken out of autograd.
+    """Adam for a bank of edge layers on a CPU, with the first layer taken out of autograd.
 
     That layer holds nearly all weights. Its gradient is one product into a buffer, and one
     pass then updates the weights and the rounded copy that the next product reads. The
@@ -96,7 +102,7 @@ class SinglePassAdam:
         from fedkanecoc.training import kernels
 
         layer = bank.layers[0]
-        assert isinstance(layer, BSplineLayer)
+        assert isinstance(layer, EdgeLayer)
         self.kernels, self.steps = kernels, 0
         self.bank, self.later = bank, Adam(bank.layers[1:])
         self.networks, self.slots = len(layer.weight), (0,) * layer.weight.shape[-1]
@@ -117,14 +123,14 @@ class SinglePassAdam:
         self.hidden = (self.rounded @ self.terms.T).float().requires_grad_()
         return self.bank.finish(self.hidden.view(self.networks, -1, len(pixels)).mT)
 
-    def step(self, first_rate: float, later_rate: float) -> None:
-        self.later.step(later_rate)
+    def step(self, rate: float) -> None:
+        self.later.step(rate)
         of_hidden = _take_gradient(self.hidden)
         torch.mm(of_hidden.to(self.terms.dtype), self.terms, out=self.gradient)
         self.steps += 1
         # Both bias corrections, folded into the step size and epsilon.
         root = (1 - BETA2**self.steps) ** 0.5
-        size = first_rate * root / (1 - BETA1**self.steps)
+        size = rate * root / (1 - BETA1**self.steps)
         step = tuple(map(np.float32, (size, BETA1, BETA2, EPSILON * root)))
         gradient, rounded = _bits(self.gradient), _bits(self.rounded)
         match self.state:

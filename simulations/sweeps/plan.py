@@ -105,7 +105,7 @@ def make_plan(
     vary = _table(shared.pop("vary", {}), "vary", list, "a list of values, like grid = [3, 5]")
     variants = _table(shared.pop("variants", {}), "variants", dict, "a table of settings")
     for key, value in shared.items():
-        if isinstance(value, list) and key != "hidden":
+        if isinstance(value, list) and key not in ("hidden", "refine-after"):
             raise RunError(f"{key}: a list of values to try belongs under [vary].")
     if unknown := set(only) - set(variants):
         raise RunError(f"variant: no {min(unknown)!r} here; choose from {list(variants)}.")

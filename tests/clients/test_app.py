@@ -14,7 +14,7 @@ from tests.helpers import write_medmnist
 
 
 def first_replies(values):
-    settings = Settings.parse(values)
+    settings = Settings.parse({"features": "pixels"} | values)
     model = make_model(settings, load_dataset(settings))
     arrays = ArrayRecord(torch_state_dict=model.state_dict())
     config = ConfigRecord({"settings": json.dumps(settings.to_dict())})
@@ -28,7 +28,7 @@ def first_replies(values):
 def test_only_weights_and_four_facts_leave_a_client():
     [reply] = first_replies({"dataset": "digits", "clients": 1})
     assert {name: set(record) for name, record in reply.items()} == {
-        "arrays": {"bank.layers.0.weight", "bank.layers.1.weight"},
+        "arrays": {"bank.layers.0.weight"},
         "config": {"fingerprint"},
         "metrics": {"num-examples", "loss", "bit-weights"},
     }
@@ -37,7 +37,11 @@ def test_only_weights_and_four_facts_leave_a_client():
 @pytest.mark.parametrize(
     ("weighting", "expected"),
     # Half of a client's rows are ones in two of the bits; the other bits see only zeros.
-    [("examples", [12] * 8), ("balance", [4 * 0.15 * 0.85] * 6 + [4 * 0.5 * 0.5] * 2)],
+    [
+        ("examples", [12] * 8),
+        ("per-step", [4] * 8),
+        ("balance", [4 * 0.15 * 0.85] * 6 + [4 * 0.5 * 0.5] * 2),
+    ],
 )
 def test_bit_weights(tmp_path, weighting, expected):
     values = {"partition": "classes", "clients": 4, "codebook": "one-vs-all", "batch-size": 4}

@@ -119,3 +119,17 @@ def test_any_logits_give_probabilities(decoding, logits):
 def test_logits_of_zero_give_equal_probabilities():
     code = make_codebook("designed", 4, 0, rng())
     assert decode(np.zeros((1, 8)), code, "soft").tolist() == [[0.25] * 4]
+
+
+@given(st.sets(st.integers(0, 15), max_size=7), st.sampled_from(["soft", "hamming"]))
+def test_a_code_of_distance_eight_survives_any_seven_erasures(erased, decoding):
+    codebook = make_codebook("designed", 8, 16, np.random.default_rng(0))
+    logits = codebook.astype(float)
+    logits[:, list(erased)] *= -1000
+    assert decode(logits, codebook, decoding, erased).argmax(axis=1).tolist() == [*range(8)]
+
+
+def test_with_all_bits_erased_all_classes_are_equally_likely():
+    assert decode(np.ones((1, 2)), np.array([[1, 1], [1, -1]]), "soft", [0, 1]).tolist() == [
+        [0.5, 0.5]
+    ]

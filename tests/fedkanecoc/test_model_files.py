@@ -3,7 +3,7 @@ import pytest
 
 from fedkanecoc.errors import RunError
 from fedkanecoc.models.files import load_model, model_bytes
-from tests.helpers import small_model, small_rows
+from tests.helpers import fitted, small_model, small_rows
 
 
 def test_one_seed_gives_one_file():
@@ -16,13 +16,17 @@ def test_one_seed_gives_one_file():
     [
         {"scale": True},
         {"bits": 0},
+        {"kan": "linear"},
+        {"refinements": 2, "erased": (1, 4)},
+        {"feature_count": 9, "symmetric": True},
         {"kan": "fast"},
         {"kan": "faster"},
         {"centred": True, "hidden": ()},
     ],
 )
 def test_a_stored_model_predicts_the_same(tmp_path, options):
-    model, (images, _) = small_model(**options), small_rows()
+    images, labels = small_rows()
+    model = fitted(small_model(**options), images, labels, closed_form=False)
     (tmp_path / "model").write_bytes(model_bytes(model))
     loaded = load_model(tmp_path / "model")
     assert loaded.spec == model.spec

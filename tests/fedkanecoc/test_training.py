@@ -51,20 +51,16 @@ def test_a_bit_of_the_bank_trains_as_a_separate_network_would(spec, path):
     model = small_model(**spec)
     networks = [separate_network(model, bit) for bit in range(model.head.networks)]
     before = model.logits(IMAGES)
-    trainer = Trainer(
-        model, IMAGES, LABELS, Recipe(path.split()[-1], 0.01, later_rate=2, batch_size=16)
-    )
+    trainer = Trainer(model, IMAGES, LABELS, Recipe(path.split()[-1], 0.01, batch_size=16))
     if path == "autograd adam":  # what a GPU runs
         trainer.optimizer = Autograd(model.bank, torch.float32, Adam)
     for epoch in range(3):
         trainer.epoch(rng(epoch))
 
     for bit, network in enumerate(networks):
-        groups = [
-            {"params": layer.parameters(), "lr": 0.02 if depth else 0.01}
-            for depth, layer in enumerate(network)
-        ]
-        optimizer = (torch.optim.SGD if path == "sgd" else torch.optim.Adam)(groups)
+        optimizer = (torch.optim.SGD if path == "sgd" else torch.optim.Adam)(
+            network.parameters(), 0.01
+        )
         column = torch.tensor(model.spec.codebook)[:, bit] if model.spec.codebook else None
         for epoch in range(3):
             batches = torch.tensor(rng(epoch).permutation(50)).split(16)
@@ -105,7 +101,7 @@ def test_bfloat16_products_stay_near_float32(scale):
 @pytest.mark.parametrize("kan", ["bspline", "fast", "faster"])
 def test_cuda_agrees_with_the_cpu(kan, optimizer):
     recipe, model = (
-        Recipe(optimizer, augment=True, balance_classes=True),
+        Recipe(optimizer, augment=True, class_weights=[1, 2, 1, 0.5]),
         small_model(kan=kan, scale=True),
     )
     on_gpu = trained(copy.deepcopy(model).cuda(), recipe)
@@ -126,10 +122,10 @@ def test_augmentation_shows_the_eight_flips_and_turns_and_nothing_else():
 
 
 def test_the_loss_under_class_balance_and_logit_adjustment():
-    # 70 and 20 rows weigh 1/100 and 1/50 each, so the classes count 7 to 4.
+    # With these weights the classes count 7 to 4, and a row 1 on average.
     model, labels = small_model(bits=0), np.repeat([0, 1], [70, 20])
     torch.nn.init.zeros_(model.bank.layers[-1].weight)
-    recipe = Recipe(batch_size=90, balance_classes=True, logit_adjustment=True)
+    recipe = Recipe(batch_size=90, class_weights=[9 / 11, 18 / 11, 1, 1], logit_adjustment=True)
     loss = Trainer(model, IMAGES[[0] * 90], labels, recipe).epoch(rng())
     shares = np.array([7, 4]) / 11
     assert loss == pytest.approx(-shares @ np.log(0.7 * shares + 0.3 / 4))

@@ -31,7 +31,7 @@ def test_a_run_in_a_folder_with_modules_of_the_same_names(tmp_path):
     [
         (["--roundz", 3], "--roundz"),
         (["--alpha", -1], "alpha = '-1'"),
-        (["paper"], "choose from paper-ecoc"),
+        (["paper"], "choose from centralized-best, paper-ecoc"),
         (["absent.toml"], "Cannot read absent.toml"),
         (["--engine", "flower", "--client-cpus", 999], "client-cpus: 999 is more than"),
         (["--engine", "flower", "--client-gpus", 0.5], "torch sees no GPU"),
@@ -57,6 +57,7 @@ def test_an_existing_folder_is_never_overwritten(tmp_path):
 
 def test_ctrl_c_ends_the_run_without_a_result(tmp_path):
     arguments = [COMMAND, "run", "--dataset", "digits", "--rounds", "400", "--out", tmp_path]
+    arguments += ["--start", "random"]
     with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True) as process:
         assert "round 20/400" in process.stderr.readline()
         process.send_signal(signal.SIGINT)

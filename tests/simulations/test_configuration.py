@@ -8,7 +8,7 @@ PAPER = {
     **{"codebook": "random", "bits": 0, "decoding": "hamming", "kan": "bspline", "hidden": "5"},
     **{"grid": 5, "order": 3, "centred": False, "optimizer": "adam", "learning-rate": 1e-3},
     **{"batch-size": 64, "schedule": "constant", "augment": False, "logit-adjustment": 0},
-    **{"features": "pixels", "later-rate": 1, "balance-classes": False, "epochs": 100},
+    **{"features": "pixels", "start": "random", "balance-classes": False, "epochs": 100},
 }
 
 
@@ -20,7 +20,8 @@ PAPER = {
         (
             "paper-fedavg",
             {"mode": "federated", "head": "ecoc", "scale": False, "rounds": 30, "local-epochs": 1}
-            | {"strategy": "fedavg", "weighting": "examples", "server-momentum": 0},
+            | {"strategy": "fedavg", "weighting": "examples", "server-momentum": "auto"}
+            | {"bit-share": 1, "upload": "float32", "refine-after": ""},
         ),
     ],
 )

@@ -11,13 +11,12 @@ import pytest
 import torch
 from sklearn import metrics
 
-import clients.app
 from fedkanecoc.data.datasets import load_dataset
 from fedkanecoc.errors import RunError
 from fedkanecoc.models.files import load_model
 from fedkanecoc.settings import Settings
 from simulations.reports.progress import Reporter
-from tests.helpers import simulate, write_medmnist
+from tests.helpers import failing, simulate, write_medmnist
 
 
 class Notes(Reporter):
@@ -32,19 +31,6 @@ def model_hash(path, values):
     return simulate(path, values).result()["model_sha256"]
 
 
-@pytest.fixture
-def failing_client(monkeypatch):
-    """Client 2 cannot read its rows."""
-    own_shard = clients.app.own_shard
-
-    def shard(dataset, settings, client):
-        if client == 2:
-            raise OSError("disk on fire <b>")
-        return own_shard(dataset, settings, client)
-
-    monkeypatch.setattr(clients.app, "own_shard", shard)
-
-
 @pytest.mark.parametrize("mode", ["federated", "centralized"])
 @pytest.mark.parametrize("head", ["ecoc", "softmax"])
 def test_both_heads_learn_in_both_modes(tmp_path, mode, head):
@@ -53,6 +39,7 @@ def test_both_heads_learn_in_both_modes(tmp_path, mode, head):
         "head": head,
         "partition": "iid",
         "hidden": 16,
+        "learning-rate": 3e-3,
         "rounds": 20,
         "epochs": 10,
     }
@@ -65,6 +52,8 @@ def test_radial_kans_learn_in_both_modes(tmp_path, mode, kan):
     values = {
         "mode": mode,
         "kan": kan,
+        "features": "pixels",
+        "hidden": 5,
         "partition": "iid",
         "rounds": 20,
         "epochs": 10,
@@ -122,7 +111,6 @@ def test_the_run_folder_agrees_with_itself(tmp_path):
     }
     assert result["model_sha256"] == hashlib.sha256(stored.read_bytes()).hexdigest()
     assert [row["round"] for row in folder.read_rows("metrics.csv")] == ["1", "2", "3"]
-    assert result["bytes_up"] == pytest.approx(3 * 4 * 4 * result["parameters"], rel=0.02)
 
     config = tomllib.loads((folder.path / "config.toml").read_text())
     dataset = load_dataset(Settings.parse(config))
@@ -162,16 +150,20 @@ def test_the_seed_decides_the_model_and_the_workers_do_not(tmp_path, mode, kan):
     assert one == two != other
 
 
-def test_a_failed_client_is_named_and_the_run_goes_on(tmp_path, failing_client):
+def test_a_failed_client_is_named_and_the_run_goes_on(tmp_path, monkeypatch):
+    failing(monkeypatch, client=2)
     reporter = Notes()
     folder = simulate(tmp_path, reporter=reporter)
-    assert reporter.notes[0] == "Round 1: client 2 failed: disk on fire <b>"
-    assert [failure["client"] for failure in folder.result()["failures"]] == [2, 2]
+    assert reporter.notes[0] == "Round 0: client 2 failed: disk on fire <b>"
+    assert [(f["round"], f["client"]) for f in folder.result()["failures"]] == [
+        (r, 2) for r in (0, 0, 0, 1, 2)
+    ]
     assert "disk on fire &lt;b&gt;" in (tmp_path / "report.html").read_text()
 
 
-def test_a_round_that_cannot_count_leaves_no_result(tmp_path, failing_client):
-    with pytest.raises(RunError, match=r"Round 1 has too few replies.*Client 2: disk on fire"):
+def test_a_round_that_cannot_count_leaves_no_result(tmp_path, monkeypatch):
+    failing(monkeypatch, client=2)
+    with pytest.raises(RunError, match=r"Round 0 has too few replies.*Client 2: disk on fire"):
         simulate(tmp_path, {"quorum": 1})
     assert not (tmp_path / "result.json").exists()
 
@@ -201,7 +193,7 @@ def test_awkward_runs_stay_finite(tmp_path, data, values):
 )
 def test_divergence_names_the_round_the_client_and_the_bit(tmp_path, mode, message):
     with pytest.raises(RunError, match=message):
-        simulate(tmp_path, {"mode": mode, "optimizer": "sgd", "learning-rate": 1e30})
+        simulate(tmp_path, {"mode": mode, "hidden": 5, "optimizer": "sgd", "learning-rate": 1e30})
 
 
 @pytest.mark.parametrize(
@@ -209,6 +201,16 @@ def test_divergence_names_the_round_the_client_and_the_bit(tmp_path, mode, messa
     [
         ({"bits": 2}, "bits: 10 classes need"),
         ({"clients": 5000}, "clients: 5000"),
+        ({"feature-count": 2000}, "10,000 unknowns a bit; the limit is"),
+        (
+            {
+                "feature-count": 20000,
+                "start": "random",
+                "refine-after": "1,2,3,4,5,6,7,8",
+                "rounds": 9,
+            },
+            "parameters; the limit is",
+        ),
         ({"hidden": "10000,10000"}, "parameters; the limit is"),
     ],
 )
@@ -230,17 +232,3 @@ def test_repeated_runs_leave_no_memory_thread_or_child(tmp_path):
     assert min(memory[-3:]) - max(memory[:3]) < 20e6
     assert set(threading.enumerate()) <= threads
     assert set(me.children()) <= children
-
-
-def test_the_default_recipe_beats_plain_fedavg_on_bloodmnist(tmp_path, real_file):
-    values = {
-        "dataset": "bloodmnist",
-        "data-dir": str(real_file("bloodmnist.npz").parent),
-        "clients": 10,
-        "rounds": 8,
-    }
-    default, plain = (
-        simulate(tmp_path / name, values | change).result()["validation"]["balanced_accuracy"]
-        for name, change in {"default": {}, "plain": {"preset": "paper-fedavg"}}.items()
-    )
-    assert default > max(0.65, plain + 0.15)

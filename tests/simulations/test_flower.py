@@ -13,11 +13,12 @@ import psutil
 import pytest
 
 from simulations.engines.superlink import private_superlink
-from tests.helpers import COMMAND, ROOT, command, simulate
+from tests.helpers import COMMAND, ROOT, command, simulate, write_manual_strategy
 
 pytestmark = pytest.mark.ray
 
 VALUES = {"dataset": "digits", "device": "cpu", "clients": 6, "participation": 0.5, "rounds": 3}
+VALUES |= {"feature-count": 60}
 
 
 def model_hash(folder):
@@ -75,18 +76,24 @@ def long_run(tmp_path):
     assert not home.exists()
 
 
-def test_the_engine_gives_the_inprocess_model_beside_modules_of_the_same_names(
-    tmp_path, inprocess_hash
+def test_the_engine_runs_an_own_strategy_as_inprocess_does_beside_modules_of_the_same_names(
+    tmp_path,
 ):
     (tmp_path / "strategies").mkdir()
     for name in ("clients.py", "strategies/__init__.py"):
         (tmp_path / name).write_text("raise SystemExit('the wrong module')")
-    done = command(
-        "run", *flags(VALUES | {"engine": "flower", "workers": 1, "out": "run"}), cwd=tmp_path
-    )
+    own = {"strategy": f"{write_manual_strategy(tmp_path)}:fedadagrad"}
+    values = VALUES | {"engine": "flower", "workers": 1, "strategy": "mine:fedadagrad"}
+    done = command("run", *flags(values | {"out": "run"}), cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     assert "round 3/3" in done.stderr
-    assert model_hash(tmp_path / "run") == inprocess_hash
+    assert model_hash(tmp_path / "run") == model_hash(simulate(tmp_path / "b", VALUES | own).path)
+
+
+def test_client_memories_last_under_ray(tmp_path, flwr_run):
+    values = VALUES | {"strategy": "scaffold", "bit-share": 0.5, "upload": "float16", "rounds": 5}
+    flwr_run(values | {"out": str(tmp_path / "flower")})
+    assert model_hash(tmp_path / "flower") == model_hash(simulate(tmp_path / "b", values).path)
 
 
 def test_flwr_run_has_a_client_per_supernode_and_gives_the_same_model(
@@ -110,7 +117,7 @@ def test_flwr_run_takes_a_centralized_preset(tmp_path, flwr_run):
 
 
 def test_failing_clients_give_a_true_exit_code(tmp_path):
-    values = VALUES | {"engine": "flower", "optimizer": "sgd", "learning-rate": 1e30}
+    values = VALUES | {"engine": "flower", "hidden": 5, "optimizer": "sgd", "learning-rate": 1e30}
     done = command("run", *flags(values), cwd=tmp_path)
     assert done.returncode == 1
     assert "Error: Round 1 has too few replies" in done.stderr

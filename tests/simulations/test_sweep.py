@@ -15,6 +15,7 @@ dataset = "digits"
 device = "cpu"
 mode = "centralized"
 epochs = 4
+feature-count = 60
 
 [vary]
 grid = [3, 5]
@@ -136,8 +137,9 @@ def test_failed_cells_lose_no_other_and_a_second_command_is_kept_out(tmp_path):
         mode = "centralized"
         workers = 1
         epochs = 1
+        feature-count = 60
         variants.killed = { epochs = 99999 }
-        variants.diverges = { optimizer = "sgd", learning-rate = 1e30 }
+        variants.diverges = { hidden = 5, optimizer = "sgd", learning-rate = 1e30 }
         variants.fine = {}
         """
     )
@@ -159,6 +161,8 @@ def test_compare_gives_the_gap_to_the_centralized_run_of_each_seed(tmp_path):
         "compare",
         "--dataset",
         "digits",
+        "--features",
+        "pixels",
         "--rounds",
         2,
         "--clients",

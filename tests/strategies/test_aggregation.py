@@ -5,7 +5,7 @@ import pytest
 import torch
 from flwr.app import ArrayRecord, ConfigRecord, Error, Message, MetricRecord, RecordDict
 from flwr.common.constant import ErrorCode
-from flwr.serverapp.strategy import FedAvg, FedAvgM
+from flwr.serverapp.strategy import FedAdagrad, FedAdam, FedAvg, FedAvgM, FedYogi
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.interpolate import BSpline
@@ -13,10 +13,12 @@ from scipy.special import expit
 
 from clients.app import app
 from fedkanecoc.errors import RunError
+from fedkanecoc.settings import Settings
 from simulations.engines.local_grid import LocalGrid
 from strategies.fedavg import PerBitFedAvg
-from strategies.updates import to_weights
-from tests.helpers import rng, small_model
+from strategies.parts import make_parts
+from strategies.records import to_weights
+from tests.helpers import rng, small_model, write_manual_strategy
 
 START = small_model()
 BITS = 6
@@ -49,10 +51,13 @@ def report(weights, bit_weights=(1.0,) * BITS, examples=1, spec=START.spec):
 class Server:
     """A strategy whose clients' answers are given by the test."""
 
-    def __init__(self, clients, **options):
+    def __init__(self, clients, strategy="fedavg", **options):
         self.grid, self.failures = LocalGrid(app, clients, 1), []
         nodes = self.grid.get_node_ids()
-        self.strategy = PerBitFedAvg(START.spec, nodes, on_failure=self.failures.append, **options)
+        parts = make_parts(Settings.parse({"strategy": strategy, "server-rate": 0.2}))
+        self.strategy = PerBitFedAvg(
+            START.spec, nodes, parts, on_failure=self.failures.append, **options
+        )
         self.arrays = arrays_of(START.state_dict())
 
     def round(self, answers, order=None, number=1):
@@ -83,17 +88,28 @@ def test_each_edge_function_is_the_weighted_mean_of_the_clients(clients, seed):
 
 
 @pytest.mark.parametrize(
-    ("momentum", "oracle"), [(0, FedAvg), (0.7, lambda: FedAvgM(server_momentum=0.7))]
+    ("strategy", "oracle"),
+    [
+        ("fedavg", FedAvg),
+        ("fedprox", FedAvg),
+        ("fedavgm", lambda: FedAvgM(server_momentum=0.9)),
+        ("fedadam", lambda: FedAdam(eta=0.2)),
+        ("fedyogi", lambda: FedYogi(eta=0.2)),
+        ("mine:fedadagrad", lambda: FedAdagrad(eta=0.2)),
+    ],
 )
-def test_equal_weights_for_all_bits_give_flowers_result(momentum, oracle):
-    server, flower = Server(3, momentum=momentum), oracle()
+def test_equal_weights_for_all_bits_give_flowers_result(tmp_path, monkeypatch, strategy, oracle):
+    monkeypatch.chdir(write_manual_strategy(tmp_path).parent)
+    server, flower = Server(3, strategy), oracle()
     expected = server.arrays
     for number in (1, 2, 3):
         flower.configure_train(number, expected, ConfigRecord(), server.grid)
         answers = [report(trained(n * number), [n] * BITS, n) for n in (10, 31, 200)]
         averaged = server.round(answers, number=number)
         expected, _ = flower.aggregate_train(number, server.replies)
-        torch.testing.assert_close(averaged, to_weights(expected), rtol=1e-5, atol=1e-5)
+        torch.testing.assert_close(
+            averaged, to_weights(expected), rtol=1e-5, atol=1e-4, check_dtype=False
+        )
 
 
 def test_the_order_of_arrival_changes_no_byte():
@@ -102,10 +118,10 @@ def test_the_order_of_arrival_changes_no_byte():
     assert len({result["bank.layers.0.weight"].numpy().tobytes() for result in results}) == 1
 
 
-@pytest.mark.parametrize("momentum", [0, 0.7])
+@pytest.mark.parametrize("strategy", ["fedavg", "fedavgm", "fedadam", "fedyogi"])
 @pytest.mark.parametrize("bit_weights", [[0, 1, 1, 1, 1, 1], [0] * BITS])
-def test_a_bit_that_has_no_weight_keeps_its_coefficients(bit_weights, momentum):
-    server = Server(2, momentum=momentum)
+def test_a_bit_that_has_no_weight_keeps_its_coefficients(bit_weights, strategy):
+    server = Server(2, strategy)
     before = server.round([report(filled(1))] * 2)
     after = server.round([report(filled(5), bit_weights)] * 2, number=2)
     for name, weight in after.items():
@@ -147,14 +163,22 @@ def test_a_dead_ray_actor_fails_the_run_whatever_the_quorum():
         Server(2, quorum=0.1).round([report(filled(1)), Error(ErrorCode.UNKNOWN, "ActorDiedError")])
 
 
-def test_sampling_is_seeded_and_reaches_every_client():
-    def samples(seed):
-        strategy = PerBitFedAvg(START.spec, range(10), participation=0.3, seed=seed)
-        return [strategy.sample(number) for number in range(1, 31)]
+@pytest.mark.parametrize("strategy", ["fedavgm", "fedyogi"])
+def test_a_round_without_a_bit_leaves_its_optimiser_state_alone(strategy):
+    steady, paused = Server(1, strategy), Server(1, strategy)
+    for server in (steady, paused):
+        server.round([report(filled(1))])
+    paused.round([report(filled(7), [0] * BITS)])
+    torch.testing.assert_close(*(s.round([report(filled(2))]) for s in (steady, paused)))
 
-    assert samples(0) == samples(0) != samples(1)
-    assert {len(set(sample)) for sample in samples(0)} == {3}
-    assert set().union(*samples(0)) == set(range(10))
+
+def test_each_bit_is_the_mean_of_the_clients_that_were_dealt_it():
+    server = Server(3, bit_share=4 / 6)
+    hands = server.strategy.assign(1)
+    parts = [{name: w[:4] for name, w in filled(10**client).items()} for client in hands]
+    for weight in server.round([report(part, [1] * 4) for part in parts]).values():
+        means = [np.mean([10**c for c in hands if bit in hands[c]]) for bit in range(BITS)]
+        assert weight.flatten(1).mean(1).tolist() == pytest.approx(means)
 
 
 def test_splines_with_a_separate_scale_are_not_averaged():

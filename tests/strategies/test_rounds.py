@@ -12,10 +12,11 @@ from fedkanecoc.data.datasets import load_dataset
 from fedkanecoc.factory import make_model
 from fedkanecoc.settings import Settings
 from simulations.engines.local_grid import LocalGrid
-from strategies.exchange import error_text, exchange
+from strategies.exchange import Link, error_text, exchange
 from strategies.fedavg import PerBitFedAvg
+from strategies.parts import make_parts
+from strategies.records import to_weights
 from strategies.roster import call_roll
-from strategies.updates import to_weights
 
 
 def querying(answer):
@@ -37,13 +38,22 @@ def ask_all(grid, window=99, timeout=30):
 
 
 def test_flowers_own_loop_gives_the_same_model():
-    settings = Settings.parse({"dataset": "digits", "clients": 3, "rounds": 2})
+    settings = Settings.parse({"dataset": "digits", "clients": 3, "features": "pixels"})
     model = make_model(settings, load_dataset(settings))
     start = ArrayRecord(torch_state_dict=model.state_dict())
     config = ConfigRecord({"settings": json.dumps(settings.to_dict())})
     with LocalGrid(app, 3, 1) as grid:
-        ours, flowers = (PerBitFedAvg(model.spec, call_roll(grid, 30), momentum=0.5) for _ in "ab")
-        *_, (streamed, _) = ours.rounds(grid, start, config, count=2, window=2, timeout=30)
+        ours, flowers = (
+            PerBitFedAvg(
+                model.spec,
+                call_roll(grid, 30),
+                make_parts(settings),
+                bit_share=0.5,
+                refine_after=[1],
+            )
+            for _ in "ab"
+        )
+        *_, (streamed, _) = ours.rounds(Link(grid, 1, 30), start, config, 2)
         result = flowers.start(grid, start, num_rounds=2, train_config=config)
     torch.testing.assert_close(to_weights(streamed), to_weights(result.arrays), rtol=0, atol=0)
 

@@ -1,0 +1,1 @@
+"""What lies between an image and the bit bank."""

@@ -1,0 +1,44 @@
+"""A single layer as a linear model: the columns that its coefficients multiply."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from fedkanecoc.features.symmetries import orbits
+from fedkanecoc.models.classifier import Classifier
+from fedkanecoc.models.edges import EdgeLayer
+
+
+class Design:
+    """A column for each input and each fitted direction of its edge.
+
+    On pixels whose flips and turns keep the label, the best fit to all eight versions of each
+    image gives the same edge to pixels that those swap. So such pixels share their columns.
+    """
+
+    def __init__(self, model: Classifier) -> None:
+        [layer] = model.bank.layers
+        assert isinstance(layer, EdgeLayer)
+        spec, device = model.spec, model.device
+        self.directions = layer.fitted_directions().to(device)
+        self.table = layer.pixel_table().double() @ self.directions
+        self.tied = spec.symmetric and not model.filters
+        self.groups = (
+            orbits(spec.image_shape, device)
+            if self.tied
+            else torch.arange(spec.inputs, device=device)
+        )
+        self.shares = self.groups.bincount().double().rsqrt().unsqueeze(1)  # keeps them orthonormal
+        self.width = len(self.shares) * self.table.shape[1]
+
+    def columns(self, inputs: Tensor) -> Tensor:
+        terms = functional.embedding(inputs.int(), self.table)
+        if self.tied:
+            sums = terms.new_zeros(len(inputs), len(self.shares), terms.shape[-1])
+            terms = sums.index_add_(1, self.groups, terms) * self.shares
+        return terms.flatten(1)
+
+    def edge_weights(self, solution: Tensor) -> Tensor:
+        """From outputs x columns to outputs x inputs x terms."""
+        by_group = solution.unflatten(1, (len(self.shares), -1)) * self.shares
+        return by_group[:, self.groups] @ self.directions.T

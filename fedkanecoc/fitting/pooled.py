@@ -1,0 +1,31 @@
+"""Answering a fit's questions from rows that are all in one place."""
+
+import numpy as np
+
+from fedkanecoc.fitting.shard import Shard
+from fedkanecoc.fitting.sums import QUESTIONS, Sums, zero_sums
+from fedkanecoc.hardware import threads
+from fedkanecoc.models.classifier import Classifier
+
+_PIECE = 2048  # rows; fixed, because a size that followed the cores would change the rounding
+
+
+class PooledRows:
+    def __init__(self, images: np.ndarray, labels: np.ndarray, workers: int) -> None:
+        self.images, self.workers = images, workers
+        starts = range(0, len(labels), _PIECE)
+        self.pieces = [Shard(images, labels, slice(start, start + _PIECE)) for start in starts]
+
+    def ask(self, question: str, model: Classifier, given: Sums) -> Sums:
+        total = zero_sums(question, model, given)
+        with threads(self.workers) as pool:
+            for sums in pool.map(lambda rows: QUESTIONS[question](model, rows, given), self.pieces):
+                for name, tensor in sums.items():
+                    total[name] += tensor.cpu()
+        return total
+
+    def inputs(self, model: Classifier) -> np.ndarray:
+        if not model.filters:
+            return model.inputs(self.images)
+        with threads(self.workers) as pool:
+            return np.concatenate(list(pool.map(lambda rows: rows.inputs(model), self.pieces)))

@@ -1,0 +1,75 @@
+"""The sums over a shard's rows that a fit asks for. Added up, they forget how rows were split."""
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from fedkanecoc.features.maps import local_maps
+from fedkanecoc.fitting.design import Design
+from fedkanecoc.fitting.shard import Shard
+from fedkanecoc.models.classifier import Classifier
+
+Sums = Mapping[str, Tensor]
+
+STRIP = 256  # the Gram matrix is symmetric, so only strips from its diagonal on are summed
+_TERMS_PER_PASS = 2**21
+
+
+def census(model: Classifier, shard: Shard, given: Sums) -> Sums:
+    """The rows of each class; under a filter bank, also the moments of the local maps."""
+    counts = np.bincount(shard.labels, minlength=len(model.spec.class_names))
+    sums = {"classes": torch.tensor(counts, dtype=torch.float64)}
+    if filters := model.filters:
+        size = filters.mix.shape[1] + 1
+        moments = filters.mix.new_zeros(size, size, dtype=torch.float64)
+        for images in filters.passes(torch.tensor(shard.images, device=model.device)):
+            maps = local_maps(images, filters.symmetric).double()
+            maps = functional.pad(maps, (0, 0, 1, 0), value=1)
+            moments += (maps @ maps.mT).sum(0)
+        sums["maps"] = moments
+    return sums
+
+
+def spread(model: Classifier, shard: Shard, given: Sums) -> Sums:
+    """Of each feature, the powers 0, 1 and 2."""
+    filters = model.filters
+    assert filters
+    powers = filters.mix.new_zeros(3, filters.count, dtype=torch.float64)
+    for images in filters.passes(torch.tensor(shard.images, device=model.device)):
+        features = filters.measure(images).double()
+        powers += torch.stack([features.pow(power).sum(0) for power in range(3)])
+    return {"powers": powers}
+
+
+def products(model: Classifier, shard: Shard, given: Sums) -> Sums:
+    """The normal equations of least squares, with rows weighted by `given["class_weights"]`."""
+    design, class_weights = Design(model), given["class_weights"].to(model.device)
+    width, new = design.width, design.table.new_zeros
+    strips = {row: new(min(STRIP, width - row), width - row) for row in range(0, width, STRIP)}
+    by_class = new(len(class_weights), width)
+    inputs = torch.tensor(shard.inputs(model), device=model.device)
+    labels = torch.tensor(shard.labels, device=model.device)
+    size = _TERMS_PER_PASS // (inputs.shape[1] * design.table.shape[1]) + 1
+    for batch, classes in zip(inputs.split(size), labels.split(size), strict=True):
+        columns = design.columns(batch)
+        weighted = columns * class_weights[classes].unsqueeze(1)
+        by_class.index_add_(0, classes, weighted)
+        for row, strip in strips.items():
+            strip.addmm_(weighted[:, row : row + STRIP].T, columns[:, row:])
+    sums = {"weight": class_weights[labels].sum(0, keepdim=True), "by_class": by_class}
+    return sums | {f"gram.{row}": strip.float() for row, strip in strips.items()}
+
+
+QUESTIONS: dict[str, Callable[[Classifier, Shard, Sums], Sums]] = {
+    question.__name__: question for question in (census, spread, products)
+}
+
+
+def zero_sums(question: str, model: Classifier, given: Sums) -> dict[str, Tensor]:
+    """The answer of no rows, in float64, to add others to."""
+    nobody = Shard(np.zeros((0, *model.spec.image_shape), np.uint8), np.zeros(0, np.int64))
+    sums = QUESTIONS[question](model, nobody, given)
+    return {name: tensor.to("cpu", torch.float64) for name, tensor in sums.items()}

@@ -1,0 +1,47 @@
+"""A strategy as three small parts, and the parts that each name stands for."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from fedkanecoc import plugins
+from fedkanecoc.errors import RunError
+from fedkanecoc.models.classifier import Weights
+from fedkanecoc.settings import Settings
+from fedkanecoc.training.objectives import Objective, Proximal, Scaffold
+from strategies.aggregation import Aggregator, RunningMean
+from strategies.server_optimizers import Rule, adam, momentum, yogi
+
+_USUAL_MOMENTUM = 0.9
+
+
+@dataclass(frozen=True)
+class Parts:
+    """The defaults are plain FedAvg."""
+
+    objective: type[Objective] | None = None  # what clients add to their loss
+    aggregator: Callable[[Weights], Aggregator] = RunningMean  # made from each round's model
+    rule: Rule | None = None  # the server's step
+
+
+def make_parts(settings: Settings) -> Parts:
+    name, beta = settings.strategy, settings.server_momentum
+    if ":" in name:
+        return _own_parts(settings)
+    if beta == "auto":
+        beta = _USUAL_MOMENTUM if name in ("fedavgm", "fedadam", "fedyogi") else 0
+    if adaptive := {"fedadam": adam, "fedyogi": yogi}.get(name):
+        return Parts(rule=adaptive(settings.server_rate, beta))
+    objective = {"fedprox": Proximal, "scaffold": Scaffold}.get(name)
+    return Parts(objective, rule=momentum(beta) if beta else None)
+
+
+def _own_parts(settings: Settings) -> Parts:
+    make = plugins.load(settings.strategy)
+    wanted = f"strategy: {settings.strategy} should take the settings and return Parts"
+    try:
+        parts = make(settings)
+    except Exception as error:
+        raise RunError(f"{wanted}, but raised {type(error).__name__}: {error}") from error
+    if not isinstance(parts, Parts):
+        raise RunError(f"{wanted}, not {type(parts).__name__}.")
+    return parts
