@@ -11,7 +11,7 @@ import torch
 from benchmarks.papers_way import bloodmnist_batches, make_network, train_epoch
 from fedkanecoc.data.datasets import load_dataset
 from fedkanecoc.factory import make_model, make_recipe, make_spec
-from fedkanecoc.hardware import one_thread_per_operation, pick_precision
+from fedkanecoc.hardware import one_thread_per_operation
 from fedkanecoc.settings import Settings
 from fedkanecoc.training.centralized import train_epochs
 from simulations.configuration import resolve
@@ -62,10 +62,8 @@ def main() -> None:
     baseline = baseline_seconds(settings, cores)
     print(f"Seconds per epoch of paper-ecoc on {cores} cores")
     print(f"{'the way of the paper':24}{baseline:8.2f}")
-    fastest = str(pick_precision("auto", torch.device("cpu"))).removeprefix("torch.")
-    for precision in dict.fromkeys(["float32", fastest]):
-        seconds = product_seconds(settings.model_copy(update={"precision": precision}), cores)
-        print(f"{f'fedkanecoc, {precision}':24}{seconds:8.2f}{baseline / seconds:8.1f}x")
+    seconds = product_seconds(settings, cores)
+    print(f"{'fedkanecoc':24}{seconds:8.2f}{baseline / seconds:8.1f}x")
 
 
 if __name__ == "__main__":

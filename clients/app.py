@@ -2,16 +2,16 @@
 
 from collections.abc import Mapping
 
-from flwr.app import ArrayRecord, ConfigRecord, Context, Message, MetricRecord, RecordDict
+from flwr.app import Array, ArrayRecord, ConfigRecord, Context, Message, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
 from torch import Tensor
 
 from clients.task import Task
 from clients.training import train_round
 from fedkanecoc import messages as keys
+from fedkanecoc import npy
 from fedkanecoc.fitting.sums import QUESTIONS
 from fedkanecoc.hardware import one_thread_per_operation
-from fedkanecoc.models.classifier import Classifier
 
 app = ClientApp()
 
@@ -26,8 +26,7 @@ def answer_roll_call(message: Message, context: Context) -> Message:
 def add_up(message: Message, context: Context) -> Message:
     task = Task(message, context)
     with one_thread_per_operation():
-        model = Classifier(task.spec, None).to(task.device)
-        model.load_state_dict(task.tensors(keys.FROZEN), strict=False)
+        model = task.model(task.spec, keys.FROZEN)
         sums = QUESTIONS[task.text(keys.QUESTION)](model, task.shard, task.tensors(keys.ARRAYS))
     return Message(RecordDict({keys.ARRAYS: _record(sums)}), reply_to=message)
 
@@ -50,4 +49,4 @@ def train(message: Message, context: Context) -> Message:
 
 
 def _record(tensors: Mapping[str, Tensor]) -> ArrayRecord:
-    return ArrayRecord(torch_state_dict=dict(tensors))
+    return ArrayRecord({name: Array(**npy.encode(tensor)) for name, tensor in tensors.items()})

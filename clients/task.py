@@ -1,18 +1,22 @@
 """Reading what the server asks for."""
 
 import json
+import threading
 from functools import lru_cache
 
-import torch
 from flwr.app import ArrayRecord, Context, Message
 from torch import Tensor
 
 from clients.shard import own_shard
 from fedkanecoc import messages as keys
+from fedkanecoc import npy
 from fedkanecoc.data.datasets import load_dataset
 from fedkanecoc.hardware import pick_device
+from fedkanecoc.models.classifier import Classifier
 from fedkanecoc.models.spec import ModelSpec
 from fedkanecoc.settings import Settings
+
+_this_thread = threading.local()
 
 
 class Task:
@@ -27,13 +31,25 @@ class Task:
     def text(self, key: str) -> str:
         return str(self.config[key])
 
+    def model(self, spec: ModelSpec, *records: str) -> Classifier:
+        """With the tensors of `records` copied in. Building a model takes as long as training a
+        small client, so each thread keeps its last one."""
+        if getattr(_this_thread, "kind", None) != (spec, self.device):
+            _this_thread.model = Classifier(spec, None).to(self.device)
+            _this_thread.tensors = _this_thread.model.state_dict()
+            _this_thread.kind = (spec, self.device)
+        for record in records:
+            for name, array in self.records[record].items():
+                _this_thread.tensors[name].copy_(npy.view(array.data))
+        return _this_thread.model
+
     def tensors(self, record: str) -> dict[str, Tensor]:
         return self.copies(self.records[record]) if record in self.records else {}
 
     def copies(self, arrays: ArrayRecord) -> dict[str, Tensor]:
         """Copies, which torch aligns: products round differently at other addresses."""
         return {
-            name: torch.tensor(array.numpy(), device=self.device) for name, array in arrays.items()
+            name: npy.view(array.data).to(self.device, copy=True) for name, array in arrays.items()
         }
 
 

@@ -11,7 +11,7 @@ from clients.task import Task
 from fedkanecoc import messages as keys
 from fedkanecoc import plugins
 from fedkanecoc.factory import make_recipe
-from fedkanecoc.models.classifier import Classifier, Weights
+from fedkanecoc.models.classifier import Weights
 from fedkanecoc.seeds import generator
 from fedkanecoc.training.loop import Trainer
 from fedkanecoc.training.objectives import Objective
@@ -27,8 +27,8 @@ class Outcome:
 def train_round(task: Task, state: RecordDict) -> Outcome:
     settings, shard = task.settings, task.shard
     bits, server_round = cast(list[int], task.config[keys.BITS]), int(task.text(keys.ROUND))
-    weights = task.tensors(keys.ARRAYS)
-    model = Classifier.around(task.spec.select(bits), weights | task.tensors(keys.FROZEN))
+    model = task.model(task.spec.select(bits), keys.ARRAYS, keys.FROZEN)
+    weights = model.weights()
 
     objective: Objective | None = None
     memory = Memory(state, task, bits, weights) if keys.MEMORY_ROUND in task.config else None

@@ -67,15 +67,12 @@ def make_model(settings: Settings, dataset: Dataset) -> Classifier:
 
 
 def make_recipe(settings: Settings, spec: ModelSpec, class_weights: Sequence[float] = ()) -> Recipe:
-    optimizer, rate, precision = settings.optimizer, settings.learning_rate, settings.precision
+    optimizer, rate = settings.optimizer, settings.learning_rate
     if optimizer == "auto":
         optimizer = "sgd" if settings.convex else "adam"
     if rate == "auto":
         sgd_rate = (_REFINING_RATE if settings.closed_form else _RATE) / spec.inputs
         rate = sgd_rate if optimizer == "sgd" else _ADAM_RATE
-    # The closed form's coefficients are large and cancel, which bfloat16 is too coarse for.
-    if spec.kan in ("fast", "faster") or (settings.closed_form and precision == "auto"):
-        precision = "float32"
     return Recipe(
         optimizer=optimizer,
         learning_rate=rate,
@@ -84,7 +81,6 @@ def make_recipe(settings: Settings, spec: ModelSpec, class_weights: Sequence[flo
         # A symmetric filter bank gives the same features for every flip and turn.
         augment=spec.symmetric and not spec.feature_count,
         logit_adjustment=settings.logit_adjustment,
-        precision=precision,
         class_weights=class_weights,
     )
 

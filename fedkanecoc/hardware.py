@@ -18,14 +18,6 @@ def pick_device(name: str) -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
-def pick_precision(name: str, device: torch.device) -> torch.dtype:
-    """`auto` is bfloat16 on a processor with instructions for it; emulated, it is slower."""
-    if name == "auto":
-        native = device.type == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16")
-        return torch.bfloat16 if native else torch.float32
-    return {"float32": torch.float32, "bfloat16": torch.bfloat16}[name]
-
-
 @contextmanager
 def one_thread_per_operation() -> Iterator[None]:
     """Threaded products round differently for each thread count, so all parallel work is in

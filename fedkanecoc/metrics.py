@@ -1,7 +1,8 @@
 """The scores of a model on one split."""
 
 import numpy as np
-from sklearn.metrics import precision_recall_fscore_support, roc_auc_score
+from scipy.stats import rankdata
+from sklearn.metrics import precision_recall_fscore_support
 
 
 def score(labels: np.ndarray, probabilities: np.ndarray) -> dict[str, float | None]:
@@ -18,5 +19,12 @@ def score(labels: np.ndarray, probabilities: np.ndarray) -> dict[str, float | No
         "balanced_accuracy": recall,
         "macro_precision": precision,
         "macro_f1": f1,
-        "auc": roc_auc_score(one_hot, probabilities[:, present]) if len(present) > 1 else None,
+        "auc": _mean_auc(one_hot, probabilities[:, present]) if len(present) > 1 else None,
     }
+
+
+def _mean_auc(one_hot: np.ndarray, scores: np.ndarray) -> float:
+    """By Mann and Whitney's ranks. `roc_auc_score` would take a quarter of each round."""
+    positives = one_hot.sum(axis=0)
+    wins = (rankdata(scores, axis=0) * one_hot).sum(axis=0) - positives * (positives + 1) / 2
+    return float(np.mean(wins / (positives * (len(scores) - positives))))

@@ -170,9 +170,6 @@ class Settings(BaseModel):
         "The most cores to use; 0 for all. It never changes the result.", ge=0)] = 0
     device: Annotated[Literal["auto", "cpu", "cuda"], _setting("Machine",
         "Where to train. auto takes a GPU if there is one.")] = "auto"
-    precision: Annotated[Literal["auto", "float32", "bfloat16"], _setting("Machine",
-        "The type of the first layer's products in training. auto is bfloat16 on processors "
-        "that have it, except after a closed-form start.")] = "auto"
     client_cpus: Annotated[int, _setting("Machine",
         "The cores that Ray reserves for each running client.", _FLOWER, ge=1)] = 1
     client_gpus: Annotated[float, _setting("Machine",

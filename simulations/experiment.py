@@ -8,15 +8,14 @@ from importlib.metadata import version
 from statistics import fmean
 
 import numpy as np
-import torch
 
 import fedkanecoc
 from fedkanecoc.data.datasets import Dataset, load_dataset
 from fedkanecoc.data.partition import make_shards
 from fedkanecoc.errors import RunError
-from fedkanecoc.factory import count_parameters, make_model, make_recipe
+from fedkanecoc.factory import count_parameters, make_model
 from fedkanecoc.fitting.shard import Shard
-from fedkanecoc.hardware import one_thread_per_operation, pick_device, pick_precision
+from fedkanecoc.hardware import one_thread_per_operation, pick_device
 from fedkanecoc.metrics import score
 from fedkanecoc.models.classifier import Classifier
 from fedkanecoc.models.files import model_bytes
@@ -51,7 +50,6 @@ def run_experiment(
 
     with one_thread_per_operation():
         model = make_model(settings, dataset).to(device)
-        precision = pick_precision(make_recipe(settings, model.spec).precision, device)
         match settings.mode:
             case "federated":
                 steps = modes.federated(model, settings, federation, on_failure)
@@ -66,7 +64,7 @@ def run_experiment(
         reporter.step(steps.unit, 0, len(steps.numbers), None)
         started = time.perf_counter()
         for number, (model, training) in zip(steps.numbers, steps.progress, strict=True):
-            scores = score(dataset.val.labels, _probabilities(model, finished.val, precision))
+            scores = score(dataset.val.labels, _probabilities(model, finished.val))
             row = {
                 steps.unit: number,
                 **scores,
@@ -92,7 +90,6 @@ def run_experiment(
         "model_sha256": finished.digest.hexdigest(),
         "data_sha256": dataset.sha256,
         "device": device.type,
-        "precision": str(precision).removeprefix("torch."),
         "versions": {"fedkanecoc": fedkanecoc.__version__, "python": platform.python_version()}
         | {package: version(package) for package in _PACKAGES},
     }
@@ -131,10 +128,8 @@ def _write_partition(folder: RunFolder, dataset: Dataset, shards: list[np.ndarra
     folder.append_rows("partition.csv", ["client", *classes], rows)
 
 
-def _probabilities(
-    model: Classifier, split: Shard, precision: torch.dtype | None = None
-) -> np.ndarray:
-    logits = model.bank_logits(split.inputs(model), precision)
+def _probabilities(model: Classifier, split: Shard) -> np.ndarray:
+    logits = model.bank_logits(split.inputs(model))
     if not np.isfinite(logits).all():
         raise RunError(
             "Training diverged: the model's outputs are not finite. Lower learning-rate."

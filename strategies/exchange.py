@@ -38,32 +38,46 @@ def exchange(
     timeout: float,
     cost: Callable[[Message], float] = lambda _: 0,
 ) -> Iterator[Message]:
-    """One reply per message, as they arrive. After `timeout` seconds of silence, the awaited
-    ones are error replies.
+    """Starts sending at once, and gives one reply per message, as they arrive. After `timeout`
+    seconds of silence, the awaited ones are error replies.
 
     No message goes out more than `window` places ahead of the first unanswered one, which
     bounds the replies that a reader must hold to put them in order. Of those that may go, the
     costliest go first, so that no worker is left alone with a long job at the end.
     """
     awaited: dict[str, int] = {}
-    sent, last_reply = 0, time.monotonic()
-    while sent < len(messages) or awaited:
+    sent = 0
+
+    def push() -> None:
+        nonlocal sent
         limit = min(min(awaited.values(), default=sent) + window, len(messages))
         if places := sorted(range(sent, limit), key=lambda place: -cost(messages[place])):
             ids = grid.push_messages([messages[place] for place in places])
-            awaited |= zip(ids, places, strict=True)
+            awaited.update(zip(ids, places, strict=True))
             sent = limit
-        if replies := list(grid.pull_messages(list(awaited))):
-            for reply in replies:
-                del awaited[reply.metadata.reply_to_message_id]
-            yield from replies
+
+    def pull() -> Iterator[Message]:
+        last_reply = time.monotonic()
+        while awaited:
+            if replies := list(grid.pull_messages(list(awaited))):
+                for reply in replies:
+                    del awaited[reply.metadata.reply_to_message_id]
+            elif time.monotonic() - last_reply > timeout:
+                silence = Error(
+                    ErrorCode.REPLY_MESSAGE_UNAVAILABLE, f"no reply within {timeout:g} s"
+                )
+                replies = [Message(silence, reply_to=messages[place]) for place in awaited.values()]
+                awaited.clear()
+            else:
+                time.sleep(_POLL_SECONDS)
+                continue
+            while replies:
+                yield replies.pop()
+            push()
             last_reply = time.monotonic()
-        elif time.monotonic() - last_reply > timeout:
-            silence = Error(ErrorCode.REPLY_MESSAGE_UNAVAILABLE, f"no reply within {timeout:g} s")
-            yield from (Message(silence, reply_to=messages[place]) for place in awaited.values())
-            awaited, last_reply = {}, time.monotonic()
-        else:
-            time.sleep(_POLL_SECONDS)
+
+    push()
+    return pull()
 
 
 def in_order(replies: Iterable[Message], nodes: Iterable[int]) -> Iterator[Message | None]:

@@ -138,15 +138,22 @@ class PerBitFedAvg(Strategy):
         self, link: Link, arrays: ArrayRecord, config: ConfigRecord, count: int
     ) -> Iterator[tuple[ArrayRecord, MetricRecord]]:
         """The model and metrics after each round. Unlike Flower's `start`, which gives the
-        same model, it never holds more than a few replies."""
-        for server_round in range(1, count + 1):
+        same model, it never holds more than a few replies, and the clients begin the next round
+        while the caller looks at the last."""
+
+        def begin(server_round: int) -> Iterator[Message]:
             messages = self.configure_train(server_round, arrays, config, link.grid)
-            replies = link.exchange(
+            return link.exchange(
                 messages,
                 self._bytes_down // len(messages),
                 cost=lambda message: self._examples.get(message.metadata.dst_node_id, 0),
             )
+
+        replies = begin(1)
+        for server_round in range(1, count + 1):
             arrays, metrics = self.aggregate_train(server_round, replies)
+            if server_round < count:
+                replies = begin(server_round + 1)
             yield arrays, metrics
 
     def configure_evaluate(

@@ -2,17 +2,19 @@
 
 from collections.abc import Mapping
 
-import torch
-from flwr.app import ArrayRecord, RecordDict
+from flwr.app import Array, ArrayRecord, RecordDict
 from torch import Tensor
+
+from fedkanecoc import npy
 
 
 def to_weights(arrays: ArrayRecord) -> dict[str, Tensor]:
-    return {name: torch.from_numpy(array.numpy()) for name, array in arrays.items()}
+    """Views, not to be changed in place."""
+    return {name: npy.view(array.data) for name, array in arrays.items()}
 
 
 def to_arrays(tensors: Mapping[str, Tensor]) -> ArrayRecord:
-    return ArrayRecord(torch_state_dict=dict(tensors))
+    return ArrayRecord({name: Array(**npy.encode(tensor)) for name, tensor in tensors.items()})
 
 
 def count_bytes(content: RecordDict) -> int:

@@ -66,9 +66,11 @@ class ServerOptimizer:
         self, current: Weights, aggregate: Weights, idle: Tensor, server_round: int
     ) -> dict[str, Tensor]:
         """`idle` marks the bits that no client gave weight. They and their state stand still."""
-        stepped = dict(aggregate)
+        stepped = {}
         for name, tensor in current.items():
-            if self.rule:
+            if not self.rule:
+                stepped[name] = aggregate[name].clone()
+            else:
                 state = defaultdict(partial(torch.zeros_like, tensor), self.states.get(name, {}))
                 before = {key: entry[idle] for key, entry in state.items()}
                 stepped[name] = tensor + self.rule(aggregate[name] - tensor, state, server_round)

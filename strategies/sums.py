@@ -1,5 +1,6 @@
 """Collecting sums from all clients: all there is to `oneshot`, and the start of the others."""
 
+import math
 from collections.abc import Sequence
 
 from flwr.app import ConfigRecord, Message, MessageType, RecordDict
@@ -21,6 +22,7 @@ class SumCollector:
     ) -> None:
         self.link, self.nodes, self.config, self.quorum = link, nodes, config, quorum
         self.bytes_up = self.bytes_down = 0
+        self._rows: dict[int, float] = {}  # by node, once known
         self.clients = 0  # that answered the last question
 
     def ask(self, question: str, model: Classifier, given: Sums) -> Sums:
@@ -40,14 +42,20 @@ class SumCollector:
             sums = to_weights(reply.array_records[keys.ARRAYS])
             if _shapes(sums) != _shapes(total):
                 raise RunError("its sums do not have the shape that was asked for")
-            if not all(tensor.sum().isfinite() for tensor in sums.values()):
+            if not all(math.isfinite(tensor.sum()) for tensor in sums.values()):
                 raise RunError("its sums are not finite")
             return sums
 
-        replies = self.link.exchange(messages, sum(4 * t.numel() for t in total.values()))
+        replies = self.link.exchange(
+            messages,
+            sum(4 * t.numel() for t in total.values()),
+            cost=lambda message: self._rows.get(message.metadata.dst_node_id, 0),
+        )
         self.clients = 0
-        for _, sums in self.quorum.answers(0, dict(enumerate(self.nodes)), replies, read):
+        for client, sums in self.quorum.answers(0, dict(enumerate(self.nodes)), replies, read):
             self.clients += 1
+            if "classes" in sums:
+                self._rows[self.nodes[client]] = float(sums["classes"].sum())
             for name, tensor in sums.items():
                 total[name] += tensor
         self.bytes_up += self.quorum.bytes_up

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from flwr.app import RecordDict
 from torch import Tensor
@@ -31,12 +32,11 @@ def read_update(
     if reply.config_records[keys.CONFIG][keys.FINGERPRINT] != fingerprint:
         raise RunError("its update was made under another codebook, grid or architecture")
     metrics, networks = reply.metric_records[keys.METRICS], len(next(iter(model.values())))
-    counts = torch.tensor(metrics[keys.BIT_WEIGHTS], dtype=torch.float64)
-    if counts.shape != (len(bits),) or not (counts.isfinite() & (counts >= 0)).all():
+    counts = np.array(metrics[keys.BIT_WEIGHTS], float)
+    if counts.shape != (len(bits),) or not (np.isfinite(counts) & (counts >= 0)).all():
         raise RunError(f"its bit-weights are not {len(bits)} finite numbers of 0 or more")
     if (examples := int(str(metrics[keys.EXAMPLES]))) < 1:
         raise RunError(f"it claims {examples} examples")
-    index = torch.tensor(bits)
 
     def read(record: str, others: Weights | None = None) -> Weights:
         """The bits that it lacks come from `others`, or are zero."""
@@ -47,7 +47,9 @@ def read_update(
         whole = {name: sent[name].to(tensor.dtype) for name, tensor in model.items()}
         if len(bits) < networks:
             rest = others or {name: torch.zeros_like(tensor) for name, tensor in model.items()}
-            whole = {name: rest[name].index_copy(0, index, whole[name]) for name in model}
+            whole = {
+                name: rest[name].index_copy(0, torch.tensor(bits), whole[name]) for name in model
+            }
         check_finite(whole)
         return whole
 
@@ -56,6 +58,6 @@ def read_update(
         if keys.CHANGE in reply
         else read(keys.ARRAYS, model)
     )
-    bit_weights = counts.new_zeros(networks).index_copy(0, index, counts)
+    bit_weights = torch.from_numpy(np.bincount(bits, counts, networks))
     loss = float(str(metrics[keys.LOSS]))
     return Update(weights, bit_weights, examples, loss, read(keys.MEMORY) if remembers else {})

@@ -32,8 +32,7 @@ class FilterBank(nn.Module):
         super().__init__()
         self.image_shape, self.count, self.symmetric = image_shape, count, symmetric
         filters = -(-count // len(_zones(*image_shape[:2], symmetric)))
-        with torch.device("cpu"):
-            maps = count_maps(image_shape[-1], symmetric)
+        maps = count_maps(image_shape[-1], symmetric)
         self.register_buffer("mix", torch.zeros(filters, maps))
         self.register_buffer("level", torch.zeros(filters))
         self.register_buffer("centre", torch.zeros(count))
@@ -81,7 +80,7 @@ class FilterBank(nn.Module):
         return responses.sum(2) / max(maps.shape[2], 1)
 
     def _compiled_responses(self, maps: Tensor) -> Tensor:
-        from fedkanecoc.features.kernels import mean_responses
+        from fedkanecoc.kernels.filters import mean_responses
 
         taps = self.mix.abs().topk(_MAPS_PER_FILTER).indices
         out = maps.new_empty(len(maps), len(self.mix))

@@ -17,8 +17,9 @@ _COLOUR_BLURS = (2, 2.8)
 _FLAT = 1e-4  # a squared slope below this has no direction to speak of
 
 
+@cache
 def count_maps(channels: int, symmetric: bool) -> int:
-    return local_maps(torch.zeros(1, 1, 1, channels), symmetric).shape[1]
+    return local_maps(torch.zeros(1, 1, 1, channels, device="cpu"), symmetric).shape[1]
 
 
 def local_maps(images: Tensor, symmetric: bool) -> Tensor:

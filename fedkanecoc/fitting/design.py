@@ -21,7 +21,7 @@ class Design:
         assert isinstance(layer, EdgeLayer)
         spec, device = model.spec, model.device
         self.directions = layer.fitted_directions().to(device)
-        self.table = layer.pixel_table().double() @ self.directions
+        self.table = (layer.plain_table() - layer.centres()).double() @ self.directions
         self.tied = spec.symmetric and not model.filters
         self.groups = (
             orbits(spec.image_shape, device)

@@ -3,8 +3,9 @@
 from math import inf, log
 from typing import NamedTuple
 
-import torch
-from torch import Tensor
+import numpy as np
+from scipy.linalg.lapack import dpotrf, dpotrs
+from threadpoolctl import threadpool_limits
 
 from fedkanecoc.errors import RunError
 from fedkanecoc.fitting.sums import STRIP, Sums
@@ -17,31 +18,31 @@ _FIRST_PENALTY, _LEAST_PENALTY = 2**-12, 2**-19
 class Fit(NamedTuple):
     surprise: float  # minus the log of the marginal likelihood, up to a constant
     penalty: float
-    coefficients: Tensor  # classes x columns
+    coefficients: np.ndarray  # classes x columns
     error: float  # the mean squared error of a row
 
 
+@threadpool_limits.wrap(1)  # for the same rounding on any number of cores
 def solve(sums: Sums) -> Fit:
     """The fit whose penalty makes the training labels likeliest (MacKay's evidence).
 
     That needs no held-out rows. The penalty moves in steps, for as long as that helps.
     """
-    by_class, weight = sums["by_class"], float(sums["weight"])
+    by_class, weight = sums["by_class"].numpy(), float(sums["weight"])
     width = by_class.shape[1]
-    gram = by_class.new_zeros(width, width)
-    for row in range(0, width, STRIP):
-        gram[row : row + STRIP, row:] = sums[f"gram.{row}"]
-    diagonal = gram.diagonal().clone()
+    gram = np.zeros((width, width))
 
     def fit(penalty: float) -> Fit:
-        torch.add(diagonal, penalty, out=gram.diagonal())
-        factor, failed = torch.linalg.cholesky_ex(gram.mT)
-        coefficients = torch.cholesky_solve(by_class.T, factor).T
-        residual = weight - float((coefficients * by_class).sum())
+        for row in range(0, width, STRIP):
+            gram[row : row + STRIP, row:] = sums[f"gram.{row}"].numpy()
+        gram.flat[:: width + 1] += penalty
+        factor, failed = dpotrf(gram.T, lower=True, overwrite_a=True, clean=False)
+        coefficients = dpotrs(factor, by_class.T, lower=True)[0].T
+        residual = weight - np.sum(coefficients * by_class)
         if failed or not residual > 0:
             return Fit(inf, penalty, coefficients, inf)
-        complexity = 2 * float(factor.diagonal().log().sum()) - width * log(penalty)
-        error = (residual - penalty * float(coefficients.square().sum())) / weight
+        complexity = 2 * np.log(factor.diagonal()).sum() - width * log(penalty)
+        error = float(residual - penalty * np.sum(coefficients**2)) / weight
         return Fit(weight * log(residual) + complexity, penalty, coefficients, error)
 
     first = best = fit(_FIRST_PENALTY * weight)

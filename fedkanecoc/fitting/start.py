@@ -45,7 +45,9 @@ def fit_start(
 def _closed_form(model: Classifier, ask: Ask, class_weights: Tensor) -> float:
     fit = solve(ask("products", model, {"class_weights": class_weights}))
     # Least squares is linear in its targets, so each output is a mix of the classes' fits.
-    outputs = torch.from_numpy(model.head.class_targets().T * _CONFIDENCE) @ fit.coefficients
+    outputs = torch.tensor(model.head.class_targets().T * _CONFIDENCE) @ torch.tensor(
+        fit.coefficients
+    )
     weight, *scale = model.weights().values()
     weight.copy_(Design(model).edge_weights(outputs.to(model.device)).view_as(weight))
     for factors in scale:

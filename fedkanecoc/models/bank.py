@@ -1,7 +1,7 @@
 """The bit bank: many small KANs that run as one module and share no parameter."""
 
 from collections.abc import Mapping, Sequence
-from itertools import islice, pairwise
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -49,11 +49,7 @@ class BitBank(nn.Module):
             for layer in layers:
                 layer.load_state_dict({k: torch.tensor(v) for k, v in layer.draw(rng).items()})
 
-    def forward(self, x: Tensor, precision: torch.dtype | None = None) -> Tensor:
-        return self.finish(self.layers[0](x, precision))
-
-    def finish(self, hidden: Tensor) -> Tensor:
-        """The outputs, from the first layer's: networks x rows x width."""
-        for layer in islice(self.layers, 1, None):
-            hidden = layer(hidden)
-        return hidden.transpose(0, 1).flatten(1)
+    def forward(self, x: Tensor) -> Tensor:
+        for layer in self.layers:
+            x = layer(x)
+        return x.transpose(0, 1).flatten(1)

@@ -48,16 +48,14 @@ class BSplineLayer(EdgeLayer):
             weights["scale"] = rng.uniform(-bound, bound, edges)
         return weights
 
-    def terms(self, x: Tensor) -> Tensor:
-        knots = (self.grid, self.order, self.reach)
-        terms = _terms(x, *knots)
-        if self.centred:
-            return terms - _pixel_terms(*knots, False, x.dtype, x.device).mean(0)
-        return terms
+    def plain_terms(self, x: Tensor) -> Tensor:
+        return _terms(x, self.grid, self.order, self.reach)
 
-    def pixel_table(self) -> Tensor:
-        kind = (self.weight.dtype, self.weight.device)
-        return _pixel_terms(self.grid, self.order, self.reach, self.centred, *kind)
+    def plain_table(self) -> Tensor:
+        return self._tables()[0]
+
+    def centres(self) -> Tensor:
+        return self._tables()[1] if self.centred else super().centres()
 
     def fitted_directions(self) -> Tensor:
         """The splines, which on the grid can stand in for SiLU. Centred ones sum to zero, so
@@ -74,6 +72,9 @@ class BSplineLayer(EdgeLayer):
         coefficients, base = self.weight.split(self.grid + self.order, dim=-1)
         return torch.cat([coefficients * self.scale.unsqueeze(-1), base], dim=-1)
 
+    def _tables(self) -> tuple[Tensor, Tensor]:
+        return _tables(self.grid, self.order, self.reach, self.weight.dtype, self.weight.device)
+
 
 def _terms(x: Tensor, grid: int, order: int, reach: float) -> Tensor:
     bases = bspline_bases(x, grid, order, reach)
@@ -81,8 +82,9 @@ def _terms(x: Tensor, grid: int, order: int, reach: float) -> Tensor:
 
 
 @cache
-def _pixel_terms(
-    grid: int, order: int, reach: float, centred: bool, dtype: torch.dtype, device: torch.device
-) -> Tensor:
+def _tables(
+    grid: int, order: int, reach: float, dtype: torch.dtype, device: torch.device
+) -> tuple[Tensor, Tensor]:
+    """The terms of each pixel value, and their means."""
     table = _terms(on_grid(torch.arange(256, dtype=torch.float64)), grid, order, reach)
-    return (table - table.mean(0) if centred else table).to(device, dtype)
+    return table.to(device, dtype), table.mean(0).to(device, dtype)

@@ -16,7 +16,7 @@ from fedkanecoc.models.spec import ModelSpec
 
 Weights = Mapping[str, Tensor]  # each with the bit as its first axis
 
-_INPUTS_PER_PASS = 2**19  # keeps the terms of one prediction pass in the processor's cache
+_INPUTS_PER_PASS = 2**21  # bounds the memory of a prediction
 
 
 class Classifier(nn.Module):
@@ -80,10 +80,10 @@ class Classifier(nn.Module):
         return images.reshape(len(images), self.spec.inputs)
 
     @torch.no_grad()
-    def bank_logits(self, inputs: np.ndarray, precision: torch.dtype | None = None) -> np.ndarray:
+    def bank_logits(self, inputs: np.ndarray) -> np.ndarray:
         size = _INPUTS_PER_PASS // self.spec.inputs + 1
         passes = torch.tensor(inputs, device=self.device).split(size)
-        return torch.cat([self.bank(batch, precision) for batch in passes]).cpu().numpy()
+        return torch.cat([self.bank(batch) for batch in passes]).cpu().numpy()
 
     def logits(self, images: np.ndarray) -> np.ndarray:
         return self.bank_logits(self.inputs(images))
@@ -102,8 +102,6 @@ def _layer_options(spec: ModelSpec) -> dict[str, Any]:
 def check_finite(weights: Weights) -> None:
     """Raise, naming the bit, if training has diverged."""
     for tensor in weights.values():
-        if (broken := ~tensor.flatten(1).sum(1).isfinite()).any():
-            raise RunError(
-                f"the weights of bit {int(broken.nonzero()[0])} are not finite "
-                "(try a lower learning-rate)"
-            )
+        if not np.isfinite(sums := tensor.flatten(1).sum(1).numpy(force=True)).all():
+            bit = np.isfinite(sums).argmin()
+            raise RunError(f"the weights of bit {bit} are not finite (try a lower learning-rate)")

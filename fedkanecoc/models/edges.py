@@ -4,10 +4,15 @@ A layer takes rows x inputs, which all networks share, or networks x rows x inpu
 networks x rows x outputs. Every parameter has the network as its first axis.
 """
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+
+if TYPE_CHECKING:
+    from fedkanecoc.kernels.packed import PackedLayer
 
 
 def on_grid(pixels: Tensor) -> Tensor:
@@ -22,13 +27,23 @@ class EdgeLayer(nn.Module):
         super().__init__()
         self.weight = nn.Parameter(torch.empty(networks, outputs, inputs, terms))
 
-    def terms(self, x: Tensor) -> Tensor:
-        """What the weights multiply, along a new last axis."""
+    def plain_terms(self, x: Tensor) -> Tensor:
+        """Along a new last axis, before centring."""
         raise NotImplementedError
 
-    def pixel_table(self) -> Tensor:
+    def plain_table(self) -> Tensor:
         """A pixel has 256 values, so its terms are an exact table."""
-        return self.terms(on_grid(torch.arange(256, device=self.weight.device)).to(self.weight))
+        return self.plain_terms(on_grid(torch.arange(256).to(self.weight)))
+
+    def centres(self) -> Tensor:
+        """What is taken from each term."""
+        return self.weight.new_zeros(self.weight.shape[-1])
+
+    def terms(self, x: Tensor) -> Tensor:
+        """What the weights multiply, for floats on the grid or for 8-bit pixels."""
+        if x.dtype == torch.uint8:
+            return functional.embedding(x.int(), self.plain_table() - self.centres())
+        return self.plain_terms(x) - self.centres()
 
     def fitted_directions(self) -> Tensor:
         """Terms x directions, orthonormal: the part of an edge that the closed form sets."""
@@ -37,18 +52,23 @@ class EdgeLayer(nn.Module):
     def edge_weights(self) -> Tensor:
         return self.weight
 
-    def forward(self, x: Tensor, precision: torch.dtype | None = None) -> Tensor:
-        """`precision` is the type of the product over shared inputs, nearly all of the work."""
-        weights = self.edge_weights().flatten(2)
+    def packed(self, adam: bool = False) -> "PackedLayer":
+        """For the compiled loops, on a CPU."""
+        from fedkanecoc.kernels.packed import PackedLayer
+
+        parameters = [parameter.data.numpy() for parameter in self.parameters()]
+        return PackedLayer(parameters, self.plain_table().numpy(), self.centres().numpy(), adam)
+
+    def forward(self, x: Tensor) -> Tensor:
         if x.ndim == 3:
-            return self.terms(x).flatten(2) @ weights.mT
-        precision = precision or weights.dtype
-        if x.dtype == torch.uint8:
-            terms = functional.embedding(x.int(), self.pixel_table().to(precision))
+            return self.terms(x).flatten(2) @ self.edge_weights().flatten(2).mT
+        networks, outputs = self.weight.shape[:2]
+        compiled = x.dtype == torch.uint8 and x.is_cpu and self.weight.dtype == torch.float32
+        if compiled and not torch.is_grad_enabled():
+            y = torch.from_numpy(self.packed().forward(x.contiguous().numpy()))
         else:
-            terms = self.terms(x).to(precision)
-        y = functional.linear(terms.flatten(1), weights.flatten(0, 1).to(precision))
-        return y.to(weights.dtype).view(len(x), *weights.shape[:2]).transpose(0, 1)
+            y = self.terms(x).flatten(1) @ self.edge_weights().flatten(2).flatten(0, 1).T
+        return y[:, : networks * outputs].unflatten(1, (networks, outputs)).transpose(0, 1)
 
 
 class LinearLayer(EdgeLayer):
@@ -61,5 +81,5 @@ class LinearLayer(EdgeLayer):
     def draw(self, rng: np.random.Generator) -> dict[str, np.ndarray]:
         return {"weight": rng.uniform(-self.bound, self.bound, self.weight.shape)}
 
-    def terms(self, x: Tensor) -> Tensor:
+    def plain_terms(self, x: Tensor) -> Tensor:
         return torch.stack([x, torch.full_like(x, self.bound)], dim=-1)

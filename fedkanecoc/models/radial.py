@@ -34,15 +34,14 @@ class RadialLayer(nn.Module):
         shape = self.norm_gain.shape
         return {"norm_gain": np.ones(shape), "norm_bias": np.zeros(shape)}
 
-    def forward(self, x: Tensor, precision: torch.dtype | None = None) -> Tensor:
-        """`precision` is not used: the bumps cost more than the products."""
+    def forward(self, x: Tensor) -> Tensor:
         return self.edges(on_grid(x) if x.dtype == torch.uint8 else x)
 
     def edges(self, x: Tensor) -> Tensor:
         z = functional.layer_norm(x, x.shape[-1:])
         gain, bias = self.norm_gain / self.width, self.norm_bias / self.width
         if z.ndim == 2 and z.is_cpu and z.dtype == torch.float32 and not z.requires_grad:
-            from fedkanecoc.models.radial_kernels import SumOfBumps
+            from fedkanecoc.kernels.radial import SumOfBumps
 
             return SumOfBumps.apply(z, gain, bias, self.coefficients, self.centres, self.gaussian)
         u = torch.addcmul(bias.unsqueeze(1), gain.unsqueeze(1), z)

@@ -37,6 +37,8 @@ class ModelSpec:
 
     def select(self, bits: Sequence[int]) -> "ModelSpec":
         """Of a model with only these bits."""
+        if len(bits) == self.networks:
+            return self
         codebook = self.codebook and tuple(tuple(row[b] for b in bits) for row in self.codebook)
         erased = tuple(place for place, bit in enumerate(bits) if bit in self.erased)
         return replace(self, codebook=codebook, erased=erased)

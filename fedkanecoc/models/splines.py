@@ -17,7 +17,7 @@ def bspline_bases(x: Tensor, grid: int, order: int, reach: float = 1) -> Tensor:
     position = (x * (grid / 2 / reach) + (grid / 2 + order)).clamp(-1, cells).unsqueeze(-1)
     cell = position.detach().floor()
     within = position - cell
-    *rest, values = _cell_polynomials(order, x.dtype, x.device)
+    *rest, values = cell_polynomials(order, x.dtype, x.device).unbind()
     for coefficients in reversed(rest):
         values = torch.addcmul(coefficients, values, within)
     # Bases that fall off either end land in a margin that is cut away. NaN stays NaN.
@@ -27,7 +27,7 @@ def bspline_bases(x: Tensor, grid: int, order: int, reach: float = 1) -> Tensor:
 
 
 @cache
-def _cell_polynomials(order: int, dtype: torch.dtype, device: torch.device) -> tuple[Tensor, ...]:
+def cell_polynomials(order: int, dtype: torch.dtype, device: torch.device) -> Tensor:
     """For each power, lowest first, its coefficient in each of a cell's bases.
 
     The truncated-power form of the cardinal B-spline, expanded in exact integers.
@@ -41,4 +41,4 @@ def _cell_polynomials(order: int, dtype: torch.dtype, device: torch.device) -> t
         return comb(order, power) * sum(terms) / factorial(order)
 
     rows = [[coefficient(p, order - basis) for basis in range(order + 1)] for p in range(order + 1)]
-    return torch.tensor(rows, dtype=dtype, device=device).unbind()
+    return torch.tensor(rows, dtype=dtype, device=device)

@@ -1,1 +1,1 @@
-"""The one training loop, and the optimisers under it."""
+"""The one training loop, and the steps and objectives under it."""

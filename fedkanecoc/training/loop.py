@@ -1,17 +1,19 @@
 """The one training loop. A client runs it on its shard; centralized training, on all rows."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from fedkanecoc.features.symmetries import symmetries
-from fedkanecoc.hardware import pick_precision
 from fedkanecoc.models.classifier import Classifier
 from fedkanecoc.training.objectives import Objective
-from fedkanecoc.training.optimizers import make_optimizer
+from fedkanecoc.training.steps import AutogradStepper, Loss, Stepper
+
+_INPUTS_PER_GATHER = 2**19
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,6 @@ class Recipe:
     batch_size: int = 64
     augment: bool = False
     logit_adjustment: bool = False
-    precision: str = "float32"
     class_weights: Sequence[float] = ()  # of a row of each class; all 1 if empty
 
     def rate(self, progress: float) -> float:
@@ -39,47 +40,59 @@ class Trainer:
     def __init__(
         self,
         model: Classifier,
-        inputs: np.ndarray,
+        inputs: np.ndarray | Tensor,
         labels: np.ndarray,
         recipe: Recipe,
         objective: Objective | None = None,
     ) -> None:
-        self.model, self.recipe, self.objective = model, recipe, objective
+        self.model, self.recipe = model, recipe
         self.inputs = torch.as_tensor(inputs, device=model.device).flatten(1)
         self.labels = torch.as_tensor(labels, device=model.device)
         counts = np.bincount(labels, minlength=len(model.spec.class_names))
         weights = np.array(recipe.class_weights or np.ones(len(counts)))
         self.class_counts = weights * counts  # as the loss sees them
-        self.class_weights = torch.tensor(weights, dtype=torch.float32, device=model.device)
-        precision = pick_precision(recipe.precision, model.device)
-        self.optimizer = make_optimizer(
-            recipe.optimizer, model.bank, precision, open_gradients=objective is not None
-        )
         # With its own label prior added in training, a network need not learn that prior,
         # which is the part that clients disagree on most.
         prior = model.head.log_prior(self.class_counts) * recipe.logit_adjustment
-        self.offset = torch.tensor(prior, dtype=torch.float32, device=model.device)
+        self.loss = Loss(
+            *(torch.as_tensor(x.astype(np.float32), device=model.device) for x in (prior, weights))
+        )
+        self.stepper = _fastest_stepper(model, self.loss, recipe.optimizer, objective)
 
     def epoch(self, rng: np.random.Generator, progress: float = 0) -> float:
         """One pass over the rows, in an order drawn from `rng`. Gives the mean loss per bit."""
-        device, size, count = self.model.device, self.recipe.batch_size, len(self.labels)
         rate = self.recipe.rate(progress)
+        total: Tensor | float = 0.0  # on a GPU it stays there, so that no step waits for it
+        for inputs, labels in self._batches(rng):
+            total += self.stepper.step(inputs, labels, rate) * labels.shape[0]
+        self.stepper.finish()
+        return float(total) / len(self.labels) / self.model.head.networks
+
+    def _batches(self, rng: np.random.Generator) -> Iterator[tuple[Tensor, Tensor]]:
+        """Gathered many at a time, since a call costs more than a small batch."""
+        device, size, count = self.model.device, self.recipe.batch_size, len(self.labels)
         order = torch.as_tensor(rng.permutation(count), device=device)
         turns = torch.as_tensor(rng.integers(8, size=count), device=device)
-        total = torch.zeros((), device=device)
-        for rows, turn in zip(order.split(size), turns.split(size), strict=True):
+        many = size * max(1, _INPUTS_PER_GATHER // (size * self.inputs.shape[1]))
+        for rows, turn in zip(order.split(many), turns.split(many), strict=True):
             inputs = self.inputs.index_select(0, rows)
             if self.recipe.augment:
                 orders = symmetries(self.model.spec.image_shape, device)
                 inputs = inputs.gather(1, orders.index_select(0, turn))
-            logits = self.optimizer.logits(inputs) + self.offset
-            labels = self.labels[rows]
-            loss = (self.model.head.losses(logits, labels) * self.class_weights[labels]).mean()
-            loss.backward()
-            if self.objective:
-                for name, parameter in self.model.named_parameters():
-                    assert parameter.grad is not None
-                    self.objective.correct(name, parameter.data, parameter.grad)
-            self.optimizer.step(rate)
-            total.add_(loss.detach(), alpha=len(rows))
-        return float(total) / count / self.model.head.networks
+            yield from zip(inputs.split(size), self.labels[rows].split(size), strict=True)
+
+
+def _fastest_stepper(
+    model: Classifier, loss: Loss, optimizer: str, objective: Objective | None
+) -> Stepper:
+    """The compiled step never holds a whole gradient, which an objective would change."""
+    kan, hidden = model.spec.kan, model.spec.hidden
+    if (
+        model.device.type == "cpu"
+        and not objective
+        and (kan == "bspline" or (kan == "linear" and not hidden))
+    ):
+        from fedkanecoc.training.compiled_steps import CompiledStepper
+
+        return CompiledStepper(model, loss, optimizer)
+    return AutogradStepper(model, loss, optimizer, objective)

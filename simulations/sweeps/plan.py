@@ -139,7 +139,7 @@ def effective(settings: Settings) -> dict[str, Any]:
     return {
         name: value
         for name, value in settings.to_dict().items()
-        if describe(name)["group"] != "Machine" or name == "precision"
+        if describe(name)["group"] != "Machine"
         if name not in ("preset", "data-dir", "timeout") and not settings.why_unused(name)
     }
 

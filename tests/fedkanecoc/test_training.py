@@ -3,12 +3,15 @@ import copy
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 
 from benchmarks.papers_way import make_network, train_epoch
 from fedkanecoc.seeds import generator
 from fedkanecoc.training.centralized import train_epochs
+from fedkanecoc.training.compiled_steps import CompiledStepper
 from fedkanecoc.training.loop import Recipe, Trainer
-from fedkanecoc.training.optimizers import Adam, Autograd
+from fedkanecoc.training.steps import AutogradStepper
 from tests.helpers import rng, small_model, small_rows
 
 IMAGES, LABELS = small_rows()
@@ -53,7 +56,7 @@ def test_a_bit_of_the_bank_trains_as_a_separate_network_would(spec, path):
     before = model.logits(IMAGES)
     trainer = Trainer(model, IMAGES, LABELS, Recipe(path.split()[-1], 0.01, batch_size=16))
     if path == "autograd adam":  # what a GPU runs
-        trainer.optimizer = Autograd(model.bank, torch.float32, Adam)
+        trainer.stepper = AutogradStepper(model, trainer.loss, "adam")
     for epoch in range(3):
         trainer.epoch(rng(epoch))
 
@@ -86,14 +89,33 @@ def test_centralized_groups_of_bits_train_as_the_whole_bank(kan):
     np.testing.assert_allclose(grouped.logits(IMAGES), whole.logits(IMAGES), atol=1e-4)
 
 
-@pytest.mark.parametrize("scale", [False, True])
-def test_bfloat16_products_stay_near_float32(scale):
-    start = small_model(scale=scale).logits(IMAGES)
-    exact, rounded = (
-        trained(small_model(scale=scale), Recipe(batch_size=16, precision=precision)).logits(IMAGES)
-        for precision in ("float32", "bfloat16")
+@given(
+    st.sampled_from([0, 2, 3, 8, 16]),
+    st.sampled_from([(), (5,), (3, 2)]),
+    st.integers(1, 12),
+    st.integers(1, 3),
+    st.fixed_dictionaries(
+        {"scale": st.booleans(), "centred": st.booleans(), "refinements": st.integers(0, 1)}
+    ),
+    st.sampled_from([1, 7, 64]),
+)
+def test_the_compiled_step_is_autograds(bits, hidden, grid, order, options, batch):
+    """Under SGD, which magnifies no rounding, and with hidden values on and off the grid."""
+    model = small_model(bits, hidden=hidden, grid=grid, order=order, **options)
+    model.bank.layers[0].weight.data *= 5
+    recipe = Recipe(
+        "sgd", 0.01, batch_size=batch, logit_adjustment=True, class_weights=[1, 2, 3, 0.5]
     )
-    assert 0 < np.linalg.norm(rounded - exact) < 0.03 * np.linalg.norm(exact - start)
+    images, labels = IMAGES[: 2 * batch] // 2 + 99, LABELS[: 2 * batch]
+    compiled, plain = (Trainer(copy.deepcopy(model), images, labels, recipe) for _ in "ab")
+    assert isinstance(compiled.stepper, CompiledStepper)
+    plain.stepper = AutogradStepper(plain.model, plain.loss, "sgd")
+    assert compiled.epoch(rng()) == pytest.approx(plain.epoch(rng()), rel=1e-4)
+    for name, start in model.weights().items():
+        ours, theirs = (trainer.model.weights()[name] - start for trainer in (compiled, plain))
+        torch.testing.assert_close(ours, theirs, rtol=1e-3, atol=1e-6)
+    by_torch = plain.model(torch.tensor(IMAGES)).detach()
+    np.testing.assert_allclose(plain.model.logits(IMAGES), by_torch, atol=1e-4)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -111,11 +133,8 @@ def test_cuda_agrees_with_the_cpu(kan, optimizer):
 
 
 def test_augmentation_shows_the_eight_flips_and_turns_and_nothing_else():
-    seen, model = set(), small_model()
-    model.bank.register_forward_pre_hook(
-        lambda _, x: seen.update(row.numpy().tobytes() for row in x[0])
-    )
-    Trainer(model, IMAGES[[0] * 200], LABELS[[0] * 200], Recipe("sgd", augment=True)).epoch(rng())
+    trainer = Trainer(small_model(), IMAGES[[0] * 200], LABELS[[0] * 200], Recipe(augment=True))
+    seen = {row.numpy().tobytes() for inputs, _ in trainer._batches(rng()) for row in inputs}
     assert seen == {
         np.rot90(side, k).tobytes() for side in (IMAGES[0], IMAGES[0, :, ::-1]) for k in range(4)
     }

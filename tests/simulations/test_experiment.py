@@ -73,7 +73,7 @@ def test_one_client_under_plain_fedavg_with_sgd_is_centralized_training(tmp_path
         "rounds": 3,
         "epochs": 3,
     }
-    values |= {"optimizer": "sgd", "learning-rate": 0.02, "precision": "float32"}
+    values |= {"optimizer": "sgd", "learning-rate": 0.02}
     federated, centralized, shorter = (
         load_model(
             simulate(tmp_path / str(run), values | change).path / "model.safetensors"

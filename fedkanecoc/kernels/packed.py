@@ -1,0 +1,60 @@
+"""A first layer's weights and table, as `first_layer` wants them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fedkanecoc.kernels import first_layer
+from fedkanecoc.kernels.descent import Step
+from fedkanecoc.kernels.lanes import aligned_zeros
+
+_LANES = (40, 16, 8)  # 40 fills the registers of AVX2; each width is compiled on first use
+_CACHED_FLOATS = 6500
+
+
+class PackedLayer:
+    """A copy of `parameters`: the weight, and perhaps the scale. `table` is levels x terms,
+    before `centres` is taken from it."""
+
+    def __init__(
+        self,
+        parameters: Sequence[np.ndarray],
+        table: np.ndarray,
+        centres: np.ndarray,
+        adam: bool = False,
+    ) -> None:
+        networks, outputs, inputs, terms = parameters[0].shape
+        self.natural = [p.reshape(networks * outputs, inputs, -1) for p in parameters]
+        lanes = min(_LANES, key=lambda lanes: -networks * outputs % lanes)
+        tiles, slots = -(-networks * outputs // lanes), terms + len(parameters) - 1
+        used = table[:, :-1] != 0
+        taps = used.sum(axis=1).max()
+        firsts = used.argmax(axis=1).clip(max=terms - 1 - taps)
+        self.width, self.table = (0,) * lanes, (firsts, table, centres, (0,) * taps)
+        self.weights = aligned_zeros(tiles, inputs, slots, lanes)
+        self.moments = aligned_zeros(2 * self.weights.size * adam)
+        self.scratch = aligned_zeros(max(1, _CACHED_FLOATS // (slots * lanes)), slots, lanes)
+        self.y = aligned_zeros(0, tiles * lanes)
+        self._exchange(pack=True)
+
+    def forward(self, x: np.ndarray) -> np.ndarray:
+        """Rows x outputs and a few spare zeros, valid until the next call."""
+        if x.shape[1:] != self.weights.shape[1:2]:  # the loops check no bounds
+            raise ValueError(f"The layer takes {self.weights.shape[1]} inputs, not {x.shape[1:]}.")
+        if len(x) > len(self.y):
+            self.y = aligned_zeros(len(x), self.y.shape[1])
+        y = self.y[: len(x)]
+        first_layer.forward(self.weights, self.table, x, y, self.scratch, self.width)
+        return y
+
+    def update(self, x: np.ndarray, gradients: np.ndarray, step: Step) -> None:
+        first_layer.update(
+            self.weights, self.moments, self.table, x, gradients, self.scratch, step, self.width
+        )
+
+    def write_back(self) -> None:
+        self._exchange(pack=False)
+
+    def _exchange(self, pack: bool) -> None:
+        for natural, slot in zip(self.natural, (0, len(self.table[2])), strict=False):
+            first_layer.exchange(natural, self.weights, slot, pack)

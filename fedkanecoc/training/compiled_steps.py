@@ -1,0 +1,86 @@
+"""A step by compiled loops, for B-splines on a CPU. Tests hold it to autograd's."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fedkanecoc.kernels import later_layers
+from fedkanecoc.kernels.descent import Step, descend
+from fedkanecoc.models.bspline import BSplineLayer
+from fedkanecoc.models.classifier import Classifier
+from fedkanecoc.models.edges import EdgeLayer
+from fedkanecoc.models.splines import cell_polynomials
+from fedkanecoc.training.steps import BETA1, BETA2, EPSILON, Loss
+
+
+class CompiledStepper:
+    """The model's weights must not be changed from outside while this is in use."""
+
+    def __init__(self, model: Classifier, loss: Loss, optimizer: str) -> None:
+        first, *later = model.bank.layers
+        assert isinstance(first, EdgeLayer)
+        self.adam, self.steps = optimizer == "adam", 0
+        self.first = first.packed(self.adam)
+        self.later = [_LaterLayer(layer, self.adam) for layer in later]  # type: ignore[arg-type]
+        self.targets, self.softmax = model.head.class_targets(), not model.spec.codebook
+        self.loss = [tensor.numpy() for tensor in loss]
+
+    def step(self, inputs: Tensor, labels: Tensor, rate: float) -> float:
+        """Each layer's outputs are overwritten by their gradients on the way back."""
+        x, step = inputs.numpy(), self._next_step(rate)
+        outputs = [self.first.forward(x)]
+        for layer in self.later:
+            outputs.append(layer.forward(outputs[-1]))
+        loss: float = later_layers.cross_entropy(
+            outputs[-1], labels.numpy(), self.targets, *self.loss, self.softmax
+        )
+        for layer in reversed(self.later):
+            layer.update(outputs.pop(), outputs[-1], step)
+        self.first.update(x, outputs[0], step)
+        return loss
+
+    def finish(self) -> None:
+        self.first.write_back()
+
+    def _next_step(self, rate: float) -> Step:
+        """With both of Adam's bias corrections folded into the size and epsilon."""
+        self.steps += 1
+        root = (1 - BETA2**self.steps) ** 0.5
+        size = rate * root / (1 - BETA1**self.steps) if self.adam else rate
+        return tuple(map(np.float32, (size, BETA1, BETA2, EPSILON * root)))
+
+
+class _LaterLayer:
+    """Works on the layer's own memory."""
+
+    def __init__(self, layer: BSplineLayer, adam: bool) -> None:
+        self.parameters = [parameter.data.numpy() for parameter in layer.parameters()]
+        self.moments = [np.zeros((2, p.size * adam), np.float32) for p in self.parameters]
+        polynomials = cell_polynomials(layer.order, torch.float32, torch.device("cpu"))
+        self.basis = (polynomials.numpy(), layer.centres().numpy(), float(layer.reach))
+        self.factors = np.ones_like(self.parameters[0])  # the scale of each weight
+
+    def forward(self, x: np.ndarray) -> np.ndarray:
+        weight, *scale = self.parameters
+        networks, outputs = weight.shape[:2]
+        if scale:
+            self.factors[..., :-1] = scale[0][..., None]
+        self.edges = (weight * self.factors).reshape(networks, outputs, -1)
+        self.terms, self.slopes = np.empty((2, networks, len(x), self.edges.shape[2]), np.float32)
+        y = np.empty((len(x), networks * outputs), np.float32)
+        later_layers.spline_terms(x, *self.basis, self.terms, self.slopes)
+        later_layers.forward(self.edges, self.terms, y)
+        return y
+
+    def update(self, y: np.ndarray, x: np.ndarray, step: Step) -> None:
+        weight, *scale = self.parameters
+        of_edges = later_layers.backward(
+            self.edges, self.terms, self.slopes, y, x, weight.shape[-1]
+        ).reshape(weight.shape)
+        gradients = [of_edges * self.factors]
+        if scale:
+            gradients.append((of_edges * weight)[..., :-1].sum(axis=-1))
+        for parameter, moments, gradient in zip(
+            self.parameters, self.moments, gradients, strict=True
+        ):
+            descend(parameter.ravel(), moments, gradient.ravel(), step)
