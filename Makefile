@@ -14,8 +14,12 @@ test: .venv/installed
 	$(BIN)/lint-imports
 	$(BIN)/pytest $(ARGS)
 
-benchmark: .venv/installed
-	$(BIN)/python -m benchmarks.epoch
+benchmark: .venv/installed .venv/pfl
+	$(BIN)/python -m benchmarks $(ARGS)
+
+# Apart from the rest, since pfl's own pins would downgrade other packages.
+.venv/pfl: | .venv/installed
+	$(BIN)/pip install --target $@ --no-deps pfl==0.6.0 multiprocess dill
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

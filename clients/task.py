@@ -25,7 +25,7 @@ class Task:
         self.config = message.content.config_records[keys.CONFIG]
         self.settings, self.spec = _parse(self.text(keys.SETTINGS), self.text(keys.SPEC))
         self.client = int(context.node_config[keys.CLIENT])
-        self.device = pick_device(self.settings.device)
+        self.device = pick_device(self.settings.device, self.client)
         self.shard = own_shard(load_dataset(self.settings), self.settings, self.client)
 
     def text(self, key: str) -> str:

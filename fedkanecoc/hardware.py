@@ -9,13 +9,15 @@ import torch
 from fedkanecoc.errors import RunError
 
 
-def pick_device(name: str) -> torch.device:
-    """`cuda` is the first GPU that this process sees: under Ray, the one it was given."""
+def pick_device(name: str, client: int = 0) -> torch.device:
+    """Clients take turns at the GPUs that this process sees: under Ray, the one it was given."""
     if name == "cpu":
         return torch.device("cpu")
     if name == "cuda" and not torch.cuda.is_available():
         raise RunError("device: cuda was asked for, but torch sees no GPU in this process.")
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    if not torch.cuda.is_available():
+        return torch.device("cpu")
+    return torch.device("cuda", client % torch.cuda.device_count())
 
 
 @contextmanager

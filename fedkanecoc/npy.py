@@ -8,9 +8,9 @@ from io import BytesIO
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.lib import format as npy
 from torch import Tensor
+from torch.utils.dlpack import from_dlpack
 
 _BEFORE_HEADER = 10  # bytes, of which the last two give the header's length
 
@@ -27,7 +27,7 @@ def view(data: bytes) -> Tensor:
     start = _BEFORE_HEADER + int.from_bytes(data[_BEFORE_HEADER - 2 : _BEFORE_HEADER], "little")
     shape, by_column, dtype = _parse(data[:start])
     numbers = np.frombuffer(data, dtype, offset=start)
-    return torch.from_dlpack(numbers.reshape(shape, order="F" if by_column else "C"))
+    return from_dlpack(numbers.reshape(shape, order="F" if by_column else "C"))
 
 
 @lru_cache(maxsize=256)

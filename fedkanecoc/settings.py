@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -170,6 +171,9 @@ class Settings(BaseModel):
         "The most cores to use; 0 for all. It never changes the result.", ge=0)] = 0
     device: Annotated[Literal["auto", "cpu", "cuda"], _setting("Machine",
         "Where to train. auto takes a GPU if there is one.")] = "auto"
+    ray_address: Annotated[str, _setting("Machine",
+        "HOST:PORT of a Ray cluster that this machine is a node of. If empty, a private Ray is "
+        "started.", _FLOWER)] = ""
     client_cpus: Annotated[int, _setting("Machine",
         "The cores that Ray reserves for each running client.", _FLOWER, ge=1)] = 1
     client_gpus: Annotated[float, _setting("Machine",
@@ -257,6 +261,15 @@ class Settings(BaseModel):
     def _rounds_as_text(cls, value: Any) -> str:
         return _list_as_text(value, MAX_REFINEMENTS, 1_000_000, "rounds")
 
+    @field_validator("ray_address")
+    @classmethod
+    def _is_host_and_port(cls, address: str) -> str:
+        if address and not (
+            (match := re.fullmatch(r"[\w.-]+:(\d+)", address)) and int(match[1]) < 2**16
+        ):
+            raise ValueError("should be HOST:PORT, as given to ray start")
+        return address
+
     @field_validator("strategy")
     @classmethod
     def _is_known_strategy(cls, name: str) -> str:
@@ -295,6 +308,8 @@ class Settings(BaseModel):
         refinements = self.refinement_rounds
         if len(set(refinements)) < len(refinements) or max(refinements, default=0) >= self.rounds:
             raise ValueError(f"refine-after: should be different rounds before round {self.rounds}")
+        if self.ray_address and self.engine != "flower":
+            raise ValueError("ray-address: needs engine = flower")
         if self.client_gpus and self.device == "cpu":
             raise ValueError("client-gpus: no GPU can be used while device is cpu")
         return self

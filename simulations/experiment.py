@@ -34,7 +34,10 @@ def run_experiment(
     settings: Settings, folder: RunFolder, federation: Federation, reporter: Reporter
 ) -> None:
     """Everything that can be refused is refused before the folder is made."""
-    device = pick_device(settings.device)
+    # On a cluster the GPUs may all be on other nodes.
+    device = pick_device(
+        "auto" if settings.ray_address and settings.device == "cuda" else settings.device
+    )
     dataset = load_dataset(settings)
     labels = dataset.train.labels
     shards = (

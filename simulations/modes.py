@@ -50,7 +50,11 @@ def federated(
     on_failure: Callable[[Failure], None],
 ) -> Steps:
     """The bytes of the sums count towards the first round."""
-    link = Link(federation.grid, usable_cores(settings), settings.timeout)
+    link = Link(
+        federation.grid,
+        settings.workers if settings.ray_address else usable_cores(settings),
+        settings.timeout,
+    )
     config = ConfigRecord({keys.SETTINGS: json.dumps(settings.to_dict())})
     sums = SumCollector(link, federation.nodes, config, Quorum(settings.quorum, on_failure))
 

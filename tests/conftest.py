@@ -3,9 +3,10 @@ import signal
 from pathlib import Path
 
 import pytest
+import torch
 from hypothesis import settings
 
-from simulations.engines.superlink import OFFLINE
+from simulations.engines.offline import OFFLINE
 
 os.environ.update(OFFLINE)  # before any test imports Flower
 # A background job ignores Ctrl-C, and so would the commands that the tests interrupt.
@@ -13,6 +14,11 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
 
 
 @pytest.fixture

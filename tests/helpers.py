@@ -3,6 +3,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import torch
 
 import clients.task
 from fedkanecoc.codes.codebooks import make_codebook
@@ -39,6 +40,10 @@ def fitted(model, images, labels, closed_form=True, balance=True):
     ask = PooledRows(images, labels, 1).ask
     fit_start(model, ask, rng(), closed_form=closed_form, balance=balance)
     return model
+
+
+def inputs_of(model, images):
+    return model.inputs(torch.tensor(images)).numpy()
 
 
 def failing(monkeypatch, client):

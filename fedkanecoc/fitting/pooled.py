@@ -1,6 +1,8 @@
 """Answering a fit's questions from rows that are all in one place."""
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from fedkanecoc.fitting.shard import Shard
 from fedkanecoc.fitting.sums import QUESTIONS, Sums, zero_sums
@@ -19,13 +21,16 @@ class PooledRows:
     def ask(self, question: str, model: Classifier, given: Sums) -> Sums:
         total = zero_sums(question, model, given)
         with threads(self.workers) as pool:
-            for sums in pool.map(lambda rows: QUESTIONS[question](model, rows, given), self.pieces):
-                for name, tensor in sums.items():
-                    total[name] += tensor.cpu()
+            # A few at a time, since the sums of a piece may be far larger than its rows.
+            for start in range(0, len(self.pieces), self.workers):
+                pieces = self.pieces[start : start + self.workers]
+                for sums in pool.map(lambda rows: QUESTIONS[question](model, rows, given), pieces):
+                    for name, tensor in sums.items():
+                        total[name] += tensor.cpu()
         return total
 
-    def inputs(self, model: Classifier) -> np.ndarray:
+    def inputs(self, model: Classifier) -> Tensor:
         if not model.filters:
-            return model.inputs(self.images)
+            return torch.as_tensor(self.images, device=model.device)
         with threads(self.workers) as pool:
-            return np.concatenate(list(pool.map(lambda rows: rows.inputs(model), self.pieces)))
+            return torch.cat(list(pool.map(lambda rows: rows.inputs(model), self.pieces)))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg.lapack import dpotrf, dpotrs
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from fedkanecoc.errors import RunError
 from fedkanecoc.fitting.sums import STRIP, Sums
@@ -22,7 +22,6 @@ class Fit(NamedTuple):
     error: float  # the mean squared error of a row
 
 
-@threadpool_limits.wrap(1)  # for the same rounding on any number of cores
 def solve(sums: Sums) -> Fit:
     """The fit whose penalty makes the training labels likeliest (MacKay's evidence).
 
@@ -30,14 +29,15 @@ def solve(sums: Sums) -> Fit:
     """
     by_class, weight = sums["by_class"].numpy(), float(sums["weight"])
     width = by_class.shape[1]
-    gram = np.zeros((width, width))
+    gram, libraries = np.zeros((width, width)), ThreadpoolController().select(user_api="blas")
 
     def fit(penalty: float) -> Fit:
         for row in range(0, width, STRIP):
             gram[row : row + STRIP, row:] = sums[f"gram.{row}"].numpy()
         gram.flat[:: width + 1] += penalty
-        factor, failed = dpotrf(gram.T, lower=True, overwrite_a=True, clean=False)
-        coefficients = dpotrs(factor, by_class.T, lower=True)[0].T
+        with libraries.limit(limits=1):  # for the same rounding on any number of cores
+            factor, failed = dpotrf(gram.T, lower=True, overwrite_a=True, clean=False)
+            coefficients = dpotrs(factor, by_class.T, lower=True)[0].T
         residual = weight - np.sum(coefficients * by_class)
         if failed or not residual > 0:
             return Fit(inf, penalty, coefficients, inf)

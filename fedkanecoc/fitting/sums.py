@@ -1,12 +1,13 @@
 """The sums over a shard's rows that a fit asks for. Added up, they forget how rows were split."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from fedkanecoc.features.filters import FilterBank
 from fedkanecoc.features.maps import local_maps
 from fedkanecoc.fitting.design import Design
 from fedkanecoc.fitting.shard import Shard
@@ -25,7 +26,7 @@ def census(model: Classifier, shard: Shard, given: Sums) -> Sums:
     if filters := model.filters:
         size = filters.mix.shape[1] + 1
         moments = filters.mix.new_zeros(size, size, dtype=torch.float64)
-        for images in filters.passes(torch.tensor(shard.images, device=model.device)):
+        for images in _passes(filters, shard):
             maps = local_maps(images, filters.symmetric).double()
             maps = functional.pad(maps, (0, 0, 1, 0), value=1)
             moments += (maps @ maps.mT).sum(0)
@@ -38,7 +39,7 @@ def spread(model: Classifier, shard: Shard, given: Sums) -> Sums:
     filters = model.filters
     assert filters
     powers = filters.mix.new_zeros(3, filters.count, dtype=torch.float64)
-    for images in filters.passes(torch.tensor(shard.images, device=model.device)):
+    for images in _passes(filters, shard):
         features = filters.measure(images).double()
         powers += torch.stack([features.pow(power).sum(0) for power in range(3)])
     return {"powers": powers}
@@ -50,7 +51,7 @@ def products(model: Classifier, shard: Shard, given: Sums) -> Sums:
     width, new = design.width, design.table.new_zeros
     strips = {row: new(min(STRIP, width - row), width - row) for row in range(0, width, STRIP)}
     by_class = new(len(class_weights), width)
-    inputs = torch.tensor(shard.inputs(model), device=model.device)
+    inputs = shard.inputs(model)
     labels = torch.tensor(shard.labels, device=model.device)
     size = _TERMS_PER_PASS // (inputs.shape[1] * design.table.shape[1]) + 1
     for batch, classes in zip(inputs.split(size), labels.split(size), strict=True):
@@ -61,6 +62,11 @@ def products(model: Classifier, shard: Shard, given: Sums) -> Sums:
             strip.addmm_(weighted[:, row : row + STRIP].T, columns[:, row:])
     sums = {"weight": class_weights[labels].sum(0, keepdim=True), "by_class": by_class}
     return sums | {f"gram.{row}": strip.float() for row, strip in strips.items()}
+
+
+def _passes(filters: FilterBank, shard: Shard) -> Iterator[Tensor]:
+    for images in shard.images(filters.mix.device):
+        yield from filters.passes(images)
 
 
 QUESTIONS: dict[str, Callable[[Classifier, Shard, Sums], Sums]] = {

@@ -65,28 +65,26 @@ class Classifier(nn.Module):
         return self.around(spec, weights | self.frozen())
 
     def forward(self, images: Tensor) -> Tensor:
-        logits: Tensor = self.bank(self.filters(images) if self.filters else images.flatten(1))
+        logits: Tensor = self.bank(self.inputs(images))
         return logits
 
-    def inputs(self, images: np.ndarray) -> np.ndarray:
-        """What the bank reads, rows x inputs in 8 bits, for images like the training ones."""
+    def inputs(self, images: Tensor) -> Tensor:
+        """What the bank reads: rows x inputs, in 8 bits."""
+        return self.filters(images) if self.filters else images.flatten(1)
+
+    @torch.no_grad()
+    def bank_logits(self, inputs: Tensor) -> np.ndarray:
+        passes = inputs.split(_INPUTS_PER_PASS // self.spec.inputs + 1)
+        return torch.cat([self.bank(batch) for batch in passes]).cpu().numpy()
+
+    def logits(self, images: np.ndarray) -> np.ndarray:
+        """For 8-bit images of the shape that the model was trained on."""
         if images.dtype != np.uint8 or images.shape[1:] != self.spec.image_shape:
             raise RunError(
                 f"The model takes uint8 images of the shape {self.spec.image_shape}, "
                 f"not {images.dtype} of {images.shape[1:]}."
             )
-        if self.filters:
-            return self.filters(torch.tensor(images, device=self.device)).cpu().numpy()
-        return images.reshape(len(images), self.spec.inputs)
-
-    @torch.no_grad()
-    def bank_logits(self, inputs: np.ndarray) -> np.ndarray:
-        size = _INPUTS_PER_PASS // self.spec.inputs + 1
-        passes = torch.tensor(inputs, device=self.device).split(size)
-        return torch.cat([self.bank(batch) for batch in passes]).cpu().numpy()
-
-    def logits(self, images: np.ndarray) -> np.ndarray:
-        return self.bank_logits(self.inputs(images))
+        return self.bank_logits(self.inputs(torch.tensor(images, device=self.device)))
 
     def predict_proba(self, images: np.ndarray) -> np.ndarray:
         return self.head.probabilities(self.logits(images))

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
+from torch import Tensor
 
 from fedkanecoc.errors import RunError
 from fedkanecoc.hardware import threads
@@ -17,7 +18,7 @@ _BITS_PER_THREAD = 8
 
 def train_epochs(
     model: Classifier,
-    inputs: np.ndarray,
+    inputs: np.ndarray | Tensor,
     labels: np.ndarray,
     recipe: Recipe,
     *,

@@ -8,7 +8,7 @@ import sys
 import sysconfig
 import tempfile
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,15 +16,8 @@ from pathlib import Path
 import tomli_w
 
 from fedkanecoc.errors import RunError
+from simulations.engines.offline import OFFLINE
 
-# Flower and Ray call out unless told not to.
-OFFLINE = {
-    "FLWR_TELEMETRY_ENABLED": "0",
-    "FLWR_DISABLE_UPDATE_CHECK": "1",
-    "FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION": "1",
-    "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # keeps Ray on loopback
-}
 _LOOPBACK = "127.0.0.1"
 _START_SECONDS = 120
 
@@ -54,10 +47,10 @@ class SuperLink:
 
 
 @contextmanager
-def private_superlink() -> Iterator[SuperLink]:
+def private_superlink(variables: Mapping[str, str] | None = None) -> Iterator[SuperLink]:
     # Not under TMPDIR, which may be long: Ray's socket paths are limited to 107 bytes.
     home = Path(tempfile.mkdtemp(prefix="fedkanecoc-", dir="/tmp"))
-    link, port = SuperLink(home, _environment(home)), _free_port()
+    link, port = SuperLink(home, private_environment(home) | dict(variables or {})), free_port()
     connections = {
         "default": "private",
         "private": {"address": f"{_LOOPBACK}:{port}", "insecure": True},
@@ -99,7 +92,7 @@ def private_superlink() -> Iterator[SuperLink]:
             process.communicate()
 
 
-def _environment(home: Path) -> dict[str, str]:
+def private_environment(home: Path) -> dict[str, str]:
     # A stray RAY_ADDRESS would send the run to a cluster, and a proxy would take it off loopback.
     inherited = {
         name: value
@@ -124,7 +117,7 @@ def _environment(home: Path) -> dict[str, str]:
     )
 
 
-def _free_port() -> int:
+def free_port() -> int:
     with socket.create_server((_LOOPBACK, 0)) as probe:
         return int(probe.getsockname()[1])
 

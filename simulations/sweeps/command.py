@@ -1,12 +1,14 @@
 """What `sweep` and `compare` do with their plan."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from fedkanecoc.errors import RunError
 from simulations.reports.figure import write_figure
+from simulations.reports.progress import Reporter
 from simulations.reports.tables import text_table, write_tables
 from simulations.reports.terminal import plain_console, progress_bar, show_table
-from simulations.sweeps.plan import Plan
+from simulations.sweeps.plan import Cell, Plan
 from simulations.sweeps.runner import data_hashes, run_cells, sweep_folder, unfinished
 from simulations.sweeps.summary import summarize
 
@@ -23,7 +25,7 @@ def carry_out(plan: Plan, out: Path | None, gaps: bool = False) -> None:
                 f"{len(cells)} of {len(plan.runs)} cells to run, in {out}. "
                 "If it is interrupted, the same command goes on."
             )
-            failures = run_cells(cells, out, reporter)
+            failures = _runner(cells)(cells, out, reporter)
         if summary := summarize(plan, out, gaps):
             write_tables(summary, out)
             if not write_figure(summary, out):
@@ -36,3 +38,14 @@ def carry_out(plan: Plan, out: Path | None, gaps: bool = False) -> None:
             f"{len(failures)} of {len(plan.runs)} cells failed and are not in the summary; the "
             f"same command tries them again. The first was {name}: {reason}"
         )
+
+
+def _runner(cells: list[Cell]) -> Callable[[list[Cell], Path, Reporter], dict[str, str]]:
+    addresses = {cell.settings.ray_address for cell in cells}
+    if len(addresses) > 1:
+        raise RunError("ray-address: all cells of a sweep must have the same one.")
+    if not any(addresses):
+        return run_cells
+    from simulations.sweeps.cluster import run_cells_on_cluster
+
+    return run_cells_on_cluster

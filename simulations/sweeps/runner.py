@@ -78,27 +78,29 @@ def run_cells(cells: list[Cell], out: Path, reporter: Reporter) -> dict[str, str
     """Gives the reason for each cell that failed, by name."""
     if not cells:
         return {}
-    cores = usable_cores(cells[0].settings)
+    cores, gpus = usable_cores(cells[0].settings), usable_gpus(cells[0].settings)
     at_once = min(
         cores,
         len(cells),
         max(1, psutil.virtual_memory().available // _BYTES_PER_CELL),
-        _CELLS_PER_GPU if usable_gpus(cells[0].settings) else cores,
+        _CELLS_PER_GPU * gpus or cores,
     )
     waiting, failures = deque(cells), {}
-    running: dict[Connection, tuple[Cell, BaseProcess]] = {}
+    running: dict[Connection, tuple[Cell, BaseProcess, int]] = {}
+    seats = list(range(at_once))  # a seat decides a cell's GPU
     shares: dict[str, float] = {}  # of each started cell, how much is done
     reporter.step("cell", 0, len(cells), None)
     try:
         while waiting or running:
-            while waiting and len(running) < at_once:
-                cell = waiting.popleft()
+            while waiting and seats:
+                cell, seat = waiting.popleft(), seats.pop()
                 settings = cell.settings.model_copy(update={"workers": cores // at_once})
-                news, process = _start(settings, cell_folder(out, cell))
-                running[news] = cell, process
+                gpu = seat % gpus if at_once >= gpus > 1 else None
+                news, process = _start(settings, cell_folder(out, cell), gpu)
+                running[news] = cell, process, seat
             ready = wait(running)
             for news in [news for news in running if news in ready]:
-                cell, process = running[news]
+                cell, process, seat = running[news]
                 match _receive(news):
                     case "share", share:
                         shares[cell.name] = share
@@ -109,6 +111,7 @@ def run_cells(cells: list[Cell], out: Path, reporter: Reporter) -> dict[str, str
                     case "end", _:
                         process.join()
                         del running[news]
+                        seats.append(seat)
                         shares[cell.name] = 1
                         if not cell_folder(out, cell).finished:
                             failures.setdefault(
@@ -117,13 +120,15 @@ def run_cells(cells: list[Cell], out: Path, reporter: Reporter) -> dict[str, str
                             reporter.note(f"{cell.name} failed: {failures[cell.name]}")
                 reporter.step("cell", sum(shares.values()), len(cells), None)
     finally:
-        for _, process in running.values():
+        for _, process, _ in running.values():
             process.kill()
             process.join()
     return failures
 
 
-def _start(settings: Settings, folder: RunFolder) -> tuple[Connection, BaseProcess]:
+def _start(
+    settings: Settings, folder: RunFolder, gpu: int | None
+) -> tuple[Connection, BaseProcess]:
     if folder.path.exists():  # what an interrupted or failed try left
         shutil.rmtree(folder.path)
     # Cells are forked from a server that has imported torch once. That server would find a
@@ -132,7 +137,7 @@ def _start(settings: Settings, folder: RunFolder) -> tuple[Connection, BaseProce
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["simulations.engines.inprocess", __name__])
     news, outlet = context.Pipe(duplex=False)
-    process = context.Process(target=_run_cell, args=(settings, folder, outlet))
+    process = context.Process(target=_run_cell, args=(settings, folder, gpu, outlet))
     with outlet:
         process.start()
     return news, process
@@ -157,7 +162,10 @@ class _PipeReporter(Reporter):
         self.outlet.send(("note", text))
 
 
-def _run_cell(settings: Settings, folder: RunFolder, outlet: Connection) -> None:
+def _run_cell(settings: Settings, folder: RunFolder, gpu: int | None, outlet: Connection) -> None:
+    if gpu is not None:
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+        os.environ["CUDA_VISIBLE_DEVICES"] = visible.split(",")[gpu] if visible else str(gpu)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the sweep ends its cells itself
     threading.Thread(target=_exit_with_the_sweep, daemon=True).start()
     try:

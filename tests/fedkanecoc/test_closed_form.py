@@ -12,7 +12,7 @@ from fedkanecoc.errors import RunError
 from fedkanecoc.fitting import ridge
 from fedkanecoc.fitting.pooled import PooledRows
 from fedkanecoc.models.classifier import Classifier
-from tests.helpers import fitted, rng, small_model, small_rows
+from tests.helpers import fitted, inputs_of, rng, small_model, small_rows
 
 IMAGES, _ = small_rows(400)
 # Unequal classes that the pixels partly give away.
@@ -46,7 +46,7 @@ def test_the_closed_form_is_scikit_learns_class_balanced_ridge(spec):
     weights = 1 / (np.bincount(LABELS) + 30)
     weights /= weights[LABELS].mean()
     targets = np.array(model.spec.codebook or np.eye(4))[LABELS]
-    seen, unseen = (splines(model.inputs(x), model.spec.centred) for x in (IMAGES, UNSEEN))
+    seen, unseen = (splines(inputs_of(model, x), model.spec.centred) for x in (IMAGES, UNSEEN))
     oracle = Ridge(ridge.solve(sums_of(model, weights)).penalty, fit_intercept=False)
     expected = oracle.fit(seen, 10 * targets, weights[LABELS]).predict(unseen)
     np.testing.assert_allclose(model.logits(UNSEEN), expected, atol=2e-3)

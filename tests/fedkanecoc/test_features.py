@@ -7,7 +7,7 @@ from scipy import ndimage
 
 from fedkanecoc.features.maps import local_maps
 from fedkanecoc.fitting.shard import Shard
-from tests.helpers import fitted, rng, small_model, small_rows
+from tests.helpers import fitted, inputs_of, rng, small_model, small_rows
 
 IMAGES, LABELS = small_rows(200)
 
@@ -57,7 +57,7 @@ def test_only_a_symmetric_bank_ignores_flips_and_turns(turns, flip):
     moved = np.rot90(IMAGES[:, ::-1] if flip else IMAGES, turns, (1, 2)).copy()
     for symmetric in (True, False):
         model = filtered(symmetric=symmetric)
-        change = np.abs(model.inputs(moved).astype(int) - model.inputs(IMAGES)).max()
+        change = np.abs(inputs_of(model, moved).astype(int) - inputs_of(model, IMAGES)).max()
         assert (change <= 1) == (symmetric or not (turns or flip))
 
 
@@ -68,7 +68,7 @@ def test_the_compiled_responses_are_those_of_the_gpu_path():
 
 
 def test_the_grid_covers_three_and_a_half_deviations_around_the_mean():
-    levels = filtered().inputs(IMAGES)
+    levels = inputs_of(filtered(), IMAGES)
     usual = np.abs(levels - 127.5).max(axis=0) < 127  # nothing cut off at the ends
     live = levels[:, usual & (levels.std(axis=0) > 0)]
     assert live.shape[1] >= 10
@@ -81,7 +81,7 @@ def test_any_shape_of_image_gives_finite_features(shape):
     images = rng().integers(256, size=(20, *shape), dtype=np.uint8)
     model = fitted(small_model(image_shape=shape, feature_count=7), images, LABELS[:20], False)
     assert model.filters.measure(torch.tensor(images)).isfinite().all()
-    assert model.inputs(images).std(axis=0).max() > 10
+    assert inputs_of(model, images).std(axis=0).max() > 10
 
 
 def test_a_shard_keeps_its_features_only_until_the_filters_change():
@@ -89,5 +89,5 @@ def test_a_shard_keeps_its_features_only_until_the_filters_change():
     first = shard.inputs(model)
     assert shard.inputs(model) is first
     model.filters.centre += 1
-    assert np.array_equal(shard.inputs(model), model.inputs(IMAGES))
+    assert np.array_equal(shard.inputs(model), inputs_of(model, IMAGES))
     assert not np.array_equal(shard.inputs(model), first)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy.interpolate import BSpline
 from scipy.stats import truncnorm
 
-from benchmarks.papers_way import SplineLayer
+from benchmarks.baselines.papers_way import SplineLayer
 from fedkanecoc.models.bank import BitBank
 from fedkanecoc.models.bspline import BSplineLayer, on_grid
 from fedkanecoc.models.radial import FasterLayer, FastLayer

@@ -6,7 +6,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmarks.papers_way import make_network, train_epoch
+from benchmarks.baselines.papers_way import make_network, train_epoch
 from fedkanecoc.seeds import generator
 from fedkanecoc.training.centralized import train_epochs
 from fedkanecoc.training.compiled_steps import CompiledStepper
@@ -118,7 +118,7 @@ def test_the_compiled_step_is_autograds(bits, hidden, grid, order, options, batc
     np.testing.assert_allclose(plain.model.logits(IMAGES), by_torch, atol=1e-4)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.cuda
 @pytest.mark.parametrize("optimizer", ["adam", "sgd"])
 @pytest.mark.parametrize("kan", ["bspline", "fast", "faster"])
 def test_cuda_agrees_with_the_cpu(kan, optimizer):

@@ -36,6 +36,8 @@ def test_a_run_in_a_folder_with_modules_of_the_same_names(tmp_path):
         (["--engine", "flower", "--client-cpus", 999], "client-cpus: 999 is more than"),
         (["--engine", "flower", "--client-gpus", 0.5], "torch sees no GPU"),
         (["--device", "cuda"], "torch sees no GPU"),
+        (["--ray-address", "127.0.0.1:1"], "needs engine = flower"),
+        (["--ray-address", "auto"], "should be HOST:PORT"),
     ],
 )
 def test_bad_input_is_refused_without_a_traceback(tmp_path, arguments, message):
@@ -64,3 +66,13 @@ def test_ctrl_c_ends_the_run_without_a_result(tmp_path):
         assert process.stderr.read().strip().endswith("Interrupted.")
     assert process.returncode == 130
     assert not (tmp_path / "result.json").exists()
+
+
+@pytest.mark.parametrize(
+    "arguments", [["--help"], ["run", "--rounds", 0], ["sweep", "fig2", "--grid", 0]]
+)
+def test_help_and_refusals_come_without_importing_torch(tmp_path, arguments):
+    done = command(*arguments, cwd=tmp_path, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
+    imported = {line.split()[-1] for line in done.stderr.splitlines() if line}
+    assert "typer" in imported
+    assert "torch" not in imported

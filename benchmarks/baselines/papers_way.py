@@ -10,7 +10,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, Subset
 
 Batches = Iterable[tuple[Tensor, Tensor]]
 
@@ -28,25 +28,60 @@ def cox_de_boor(x: Tensor, knots: Tensor, order: int) -> Tensor:
 class SplineLayer(nn.Module):
     knots: Tensor
 
-    def __init__(self, inputs: int, outputs: int, grid: int, order: int) -> None:
+    def __init__(
+        self, inputs: int, outputs: int, grid: int, order: int, scale: bool = True
+    ) -> None:
         super().__init__()
         self.order = order
         self.register_buffer("knots", torch.arange(-order, grid + order + 1) * 2 / grid - 1)
         bound = inputs**-0.5
         self.base = nn.Parameter(torch.empty(outputs, inputs).uniform_(-bound, bound))
-        self.scale = nn.Parameter(torch.empty(outputs, inputs).uniform_(-bound, bound))
+        factors = torch.empty(outputs, inputs).uniform_(-bound, bound)
+        self.scale = nn.Parameter(factors) if scale else None
         noise = torch.empty(outputs, inputs, grid + 1).uniform_(-0.05, 0.05) / grid
         at_knots = cox_de_boor(self.knots[order:-order], self.knots, order)
         self.coefficients = nn.Parameter(noise @ at_knots.pinverse().T)
 
     def forward(self, x: Tensor) -> Tensor:
         bases = cox_de_boor(x, self.knots, self.order).flatten(1)
-        splines = (self.coefficients * self.scale.unsqueeze(-1)).flatten(1)
-        return functional.linear(functional.silu(x), self.base) + functional.linear(bases, splines)
+        splines = self.coefficients
+        if self.scale is not None:
+            splines = splines * self.scale.unsqueeze(-1)
+        return functional.linear(functional.silu(x), self.base) + functional.linear(
+            bases, splines.flatten(1)
+        )
 
 
-def make_network(widths: Sequence[int], grid: int = 5, order: int = 3) -> nn.Sequential:
-    return nn.Sequential(*(SplineLayer(*sizes, grid, order) for sizes in pairwise(widths)))
+class RadialLayer(nn.Module):
+    """FastKAN's layer, or with `faster` FasterKAN's."""
+
+    centres: Tensor
+
+    def __init__(self, inputs: int, outputs: int, grid: int, faster: bool) -> None:
+        super().__init__()
+        self.norm, self.bumps = nn.LayerNorm(inputs), nn.Linear(inputs * grid, outputs, bias=False)
+        self.base = None if faster else nn.Linear(inputs, outputs)
+        self.register_buffer("centres", torch.linspace(-1, 1, grid) * (1 if faster else 2))
+        self.width = 4 / (grid - 1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        distances = self.norm(x).unsqueeze(-1) - self.centres
+        if self.base is None:
+            return self.bumps((1 - distances.tanh() ** 2).flatten(1))
+        bumps = torch.exp(-((distances / self.width) ** 2))
+        return self.bumps(bumps.flatten(1)) + self.base(functional.silu(x))
+
+
+def make_network(
+    widths: Sequence[int], grid: int = 5, order: int = 3, kan: str = "bspline", scale: bool = True
+) -> nn.Sequential:
+    if kan == "bspline":
+        return nn.Sequential(
+            *(SplineLayer(*sizes, grid, order, scale) for sizes in pairwise(widths))
+        )
+    return nn.Sequential(
+        *(RadialLayer(*sizes, grid, kan == "faster") for sizes in pairwise(widths))
+    )
 
 
 def train_epoch(
@@ -65,9 +100,10 @@ def train_epoch(
         optimizer.step()
 
 
-def bloodmnist_batches(folder: str) -> Batches:
+def bloodmnist_batches(folder: str, rows: Sequence[int] = (), split: str = "train") -> Batches:
     from medmnist import BloodMNIST
     from torchvision import transforms
 
     onto_grid = transforms.Compose([transforms.ToTensor(), transforms.Normalize(0.5, 0.5)])
-    return DataLoader(BloodMNIST("train", onto_grid, root=folder), batch_size=64, shuffle=True)
+    data = BloodMNIST(split, onto_grid, root=folder)
+    return DataLoader(Subset(data, rows) if rows else data, batch_size=64, shuffle=True)

@@ -1,0 +1,85 @@
+"""Our engines against a stock Flower app, and against pfl."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import torch
+
+from benchmarks.measure import median_step, run, show, show_ratio
+from fedkanecoc.data.datasets import load_dataset
+from fedkanecoc.data.partition import make_shards
+from fedkanecoc.factory import make_spec
+from simulations.configuration import resolve
+from simulations.engines.flower import run_app, simulation_options
+from simulations.engines.superlink import free_port, private_superlink
+from simulations.resources import usable_cores
+
+_ROOT = Path(__file__).parent.parent
+_PFL = _ROOT / ".venv" / "pfl"  # `make benchmark` installs it there
+
+
+def flower() -> None:
+    baseline = _stock_seconds(rounds=10)
+    for engine in ("inprocess", "flower"):
+        ours = run(f"paper-fedavg --rounds 10 --engine {engine}")
+        show_ratio(f"10 rounds of paper-fedavg, whole command, {engine}", baseline, ours.seconds)
+
+
+def pfl() -> None:
+    if not _PFL.exists():
+        show("A round of 100 clients against pfl", "not measured: run make benchmark")
+        return
+    values = {"preset": "paper-fedavg", "clients": 100, "rounds": 4, "device": "cpu"}
+    ours = run("paper-fedavg --clients 100 --rounds 4").step_seconds
+    cores = usable_cores(resolve({}))
+    for steps in ("autograd", "compiled"):
+        best = min(_pfl_seconds(values, steps, workers, cores // workers) for workers in {1, cores})
+        show_ratio(f"A round of 100 clients against pfl with {steps} steps", best, ours)
+
+
+def _stock_seconds(rounds: int) -> float:
+    """The whole command for two rounds, and the time of the second for each further one."""
+    settings = resolve({"preset": "paper-fedavg", "device": "cpu"})
+    dataset = load_dataset(settings)
+    task = {
+        "data": settings.data_dir,
+        "columns": torch.tensor(make_spec(settings, dataset).codebook).T,
+        "shards": [rows.tolist() for rows in make_shards(dataset.train.labels, settings)],
+    }
+    module = "benchmarks.baselines.stock_flower"
+    apps = {"serverapp": f"{module}:server", "clientapp": f"{module}:client"}
+    started = time.time()
+    with private_superlink({"PYTHONPATH": str(_ROOT)}) as link:
+        torch.save(task, link.home / "task.pt")
+        config = {"task": str(link.home / "task.pt"), "rounds": 2}
+        with run_app(link, apps, config, simulation_options(settings)[0]) as lines:
+            log = "".join(lines)
+    assert log.count("10 results and 0 failures") == 2, log
+    _, first, second = map(float, re.findall(r"stock round \d at ([\d.]+)", log))
+    return second - started + (rounds - 2) * (second - first)
+
+
+def _pfl_seconds(values: dict[str, object], steps: str, workers: int, threads: int) -> float:
+    """pfl uses cores either as threads of one process or as a process each."""
+    environment = os.environ | {"PYTHONPATH": str(_PFL), "OMP_NUM_THREADS": str(threads)}
+    environment |= {"PFL_PYTORCH_DEVICE": "cpu", "CUDA_VISIBLE_DEVICES": ""}
+    if workers > 1:
+        environment["PFL_WORKER_ADDRESSES"] = ",".join([f"127.0.0.1:{free_port()}"] * workers)
+    processes = [
+        subprocess.Popen(
+            [sys.executable, "-m", "benchmarks.baselines.pfl_rounds", json.dumps(values), steps],
+            env=environment | {"PFL_WORKER_RANK": str(rank)},
+            cwd=_ROOT,
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+        for rank in range(workers)
+    ]
+    log, *_ = [process.communicate()[0] for process in processes]
+    assert not any(process.returncode for process in processes)
+    return median_step(map(float, re.findall(r"pfl round at ([\d.]+)", log)))
