@@ -28,6 +28,8 @@ def make_spec(settings: Settings, dataset: Dataset) -> ModelSpec:
         rng = generator(settings.seed, "codebook")
         rows = make_codebook(settings.codebook, len(dataset.class_names), settings.bits, rng)
         codebook = tuple(map(tuple, rows.tolist()))
+    symmetric = settings.augment and dataset.can_turn
+    in_rings = symmetric and settings.closed_form and settings.features == "pixels"
     return ModelSpec(
         image_shape=dataset.train.images.shape[1:],
         class_names=dataset.class_names,
@@ -36,12 +38,12 @@ def make_spec(settings: Settings, dataset: Dataset) -> ModelSpec:
         decoding=settings.decoding,
         kan=settings.kan,
         hidden=settings.hidden_widths,
-        grid=settings.grid,
+        grid=settings.grid or (16 if in_rings else 4),
         order=settings.order,
         scale=settings.scale and settings.kan == "bspline",
         centred=settings.centred,
         feature_count=settings.feature_count if settings.features == "filters" else 0,
-        symmetric=settings.augment and dataset.can_turn,
+        symmetric=symmetric,
     )
 
 

@@ -101,8 +101,9 @@ class Settings(BaseModel):
     hidden: Annotated[str, _setting("Model",
         "The hidden widths of each KAN, such as 5 or 5,5. If empty, a single layer.")] = ""
     grid: Annotated[int, _setting("Model",
-        "Spline intervals on [-1, 1]; for fast and faster, the number of centres.",
-        {"kan": "not linear"}, ge=1, le=1000)] = 4
+        "Spline intervals on [-1, 1]; for fast and faster, the number of centres. If 0, it is 4, "
+        "or 16 where the closed form ties pixels in rings.",
+        {"kan": "not linear"}, ge=0, le=1000)] = 0
     order: Annotated[int, _setting("Model",
         "The degree of the splines: 1 is linear, 3 is cubic.", _BSPLINE, ge=1, le=20)] = 2
     scale: Annotated[bool, _setting("Model",
@@ -296,7 +297,7 @@ class Settings(BaseModel):
                 "scale: not possible in federated mode, because averaging a scale and its "
                 "coefficients separately does not average the splines"
             )
-        if self.kan in ("fast", "faster") and self.grid < 2:
+        if self.kan in ("fast", "faster") and self.grid == 1:
             raise ValueError(f"grid: kan = {self.kan} needs at least 2 centres")
         if self.kan in ("fast", "faster") and 1 in self.hidden_widths:
             raise ValueError(f"hidden: the layer norm of kan = {self.kan} erases a width of 1")

@@ -6,6 +6,8 @@ from math import prod
 import torch
 from torch import Tensor
 
+_RINGS_ACROSS = 14
+
 
 @cache
 def symmetries(image_shape: tuple[int, ...], device: torch.device) -> Tensor:
@@ -15,6 +17,11 @@ def symmetries(image_shape: tuple[int, ...], device: torch.device) -> Tensor:
     return torch.stack([side.rot90(turn).flatten() for side in sides for turn in range(4)])
 
 
-def orbits(image_shape: tuple[int, ...], device: torch.device) -> Tensor:
-    """A number for each flat pixel, shared by those that a flip or turn can swap."""
-    return symmetries(image_shape, device).amin(0).unique(return_inverse=True)[1]
+def rings(image_shape: tuple[int, ...], device: torch.device) -> Tensor:
+    """A number for each flat pixel, shared within a channel by those about as far from the
+    centre. No flip or turn changes it."""
+    side, _, channels = image_shape
+    offsets = torch.arange(side, device=device) - (side - 1) / 2
+    ring = (offsets.unsqueeze(1).hypot(offsets) * _RINGS_ACROSS / side).long()
+    groups = ring.unsqueeze(2) * channels + torch.arange(channels, device=device)
+    return groups.flatten().unique(return_inverse=True)[1]

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from fedkanecoc.features.symmetries import orbits
+from fedkanecoc.features.symmetries import rings
 from fedkanecoc.models.classifier import Classifier
 from fedkanecoc.models.edges import EdgeLayer
 
@@ -12,8 +12,8 @@ from fedkanecoc.models.edges import EdgeLayer
 class Design:
     """A column for each input and each fitted direction of its edge.
 
-    On pixels whose flips and turns keep the label, the best fit to all eight versions of each
-    image gives the same edge to pixels that those swap. So such pixels share their columns.
+    Where an image has no up or left, the pixels of a ring around its centre share one edge, and
+    so their columns. That leaves few enough unknowns for a fine grid.
     """
 
     def __init__(self, model: Classifier) -> None:
@@ -24,7 +24,7 @@ class Design:
         self.table = (layer.plain_table() - layer.centres()).double() @ self.directions
         self.tied = spec.symmetric and not model.filters
         self.groups = (
-            orbits(spec.image_shape, device)
+            rings(spec.image_shape, device)
             if self.tied
             else torch.arange(spec.inputs, device=device)
         )

@@ -76,8 +76,8 @@ def test_the_penalty_is_the_likeliest_one():
     assert fit.error == pytest.approx(np.sum(errors**2) / 400, rel=1e-4)
 
 
-def test_tied_pixels_give_the_fit_to_all_flips_and_turns():
-    """With each pixel's terms averaged over the eight versions of its image."""
+def test_the_pixels_of_a_ring_share_their_edge():
+    """In a 4 x 4 image, a ring holds the pixels that flips and turns can swap."""
     model = single_layer(symmetric=True)
     penalty = ridge.solve(sums_of(model)).penalty
     fitted(model, IMAGES, LABELS, balance=False)

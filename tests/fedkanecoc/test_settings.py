@@ -37,7 +37,7 @@ def test_flower_knows_the_same_settings_and_defaults():
         ({"refine-after": "5,5"}, "different rounds before round 60"),
         ({"refine-after": 60}, "different rounds before round 60"),
         ({"scale": True}, "scale: not possible in federated mode"),
-        ({"clients": 0, "grid": 0}, "clients = 0.*\ngrid = 0"),
+        ({"clients": 0, "order": 0}, "clients = 0.*\norder = 0"),
     ],
 )
 def test_a_wrong_setting_is_refused_by_name(values, message):

@@ -69,7 +69,7 @@ def test_ctrl_c_ends_the_run_without_a_result(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "arguments", [["--help"], ["run", "--rounds", 0], ["sweep", "fig2", "--grid", 0]]
+    "arguments", [["--help"], ["run", "--rounds", 0], ["sweep", "fig2", "--order", 0]]
 )
 def test_help_and_refusals_come_without_importing_torch(tmp_path, arguments):
     done = command(*arguments, cwd=tmp_path, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})

@@ -22,12 +22,16 @@ import json, os, pathlib, time, ray
 from fedkanecoc.training.objectives import Objective
 from strategies.parts import Parts
 
+STARTED = time.monotonic()
+
 class Spy(Objective):
     def correct(self, name, weight, gradient):
         seen = pathlib.Path(__file__).with_name("seen")
-        place = [ray.get_runtime_context().get_node_id(), os.environ.get("CUDA_VISIBLE_DEVICES")]
+        me, gpu = ray.get_runtime_context(), os.environ.get("CUDA_VISIBLE_DEVICES")
+        share, free = me.get_assigned_resources().get("GPU"), ray.available_resources().get("GPU")
+        place = [me.get_node_id(), gpu, share, free]
         (seen / str(os.getpid())).write_text(json.dumps(place))
-        deadline = time.monotonic() + 90
+        deadline = STARTED + 60
         while len(list(seen.iterdir())) < {together} and time.monotonic() < deadline:
             time.sleep(0.1)
 
@@ -38,14 +42,14 @@ VALUES = {"dataset": "digits", "feature-count": 60, "rounds": 2, "strategy": "sp
 FLAGS = [str(part) for name, value in VALUES.items() for part in (f"--{name}", value)]
 
 
-# The head has a core and no GPU, and the other node eight and two. `ray start` would take a second
+# The head has five cores and no GPU, and the other node eight and two. `ray start` would take a second
 # node off loopback.
 CLUSTER = """
 import time
 from ray.cluster_utils import Cluster
 
 cluster, small = Cluster(), {"object_store_memory": 10**8, "include_dashboard": False}
-cluster.add_node(num_cpus=1, num_gpus=0, **small)
+cluster.add_node(num_cpus=5, num_gpus=0, **small)
 cluster.add_node(num_cpus=8, num_gpus=2, **small)
 print("address", cluster.address, flush=True)
 time.sleep(3600)
@@ -74,7 +78,7 @@ def address():
 
 
 def spied(folder, together, *arguments):
-    """The node and the GPU of each worker."""
+    """Of each worker: its node, its GPU, its share of that, and the GPUs left in the cluster."""
     (folder / "spy.py").write_text(SPY.format(together=together))
     (folder / "seen").mkdir()
     (folder / "clients.py").write_text("raise SystemExit('the wrong module')")
@@ -89,16 +93,20 @@ def same_as_here(folder, **values):
 
 
 def test_a_quarter_share_puts_four_clients_on_each_gpu(tmp_path, address):
-    places = spied(tmp_path, 8, "run", "--ray-address", address, "--client-gpus", 0.25)
-    assert Counter(gpu for _, gpu in places) == {"0": 4, "1": 4}
+    """Flower places all eight workers, but on a small machine keeps as few as five busy."""
+    places = spied(tmp_path, 5, "run", "--ray-address", address, "--client-gpus", 0.25)
+    on_gpu = Counter(gpu for _, gpu, _, _ in places)
+    assert set(on_gpu) == {"0", "1"}
+    assert max(on_gpu.values()) <= 4
+    assert {place[2:] for place in places} == {(0.25, None)}
     assert same_as_here(tmp_path / "out", clients=10)
 
 
 def test_a_sweep_spreads_its_cells_over_the_nodes(tmp_path, address):
-    (tmp_path / "my.toml").write_text("device = 'cpu'\nclients = 2")
-    places = spied(tmp_path, 9, "sweep", "my.toml", "--seeds", 9, "--ray-address", address)
-    assert sorted(Counter(node for node, _ in places).values()) == [1, 8]
-    assert len((tmp_path / "out/cells.csv").read_text().splitlines()) == 10
+    (tmp_path / "my.toml").write_text("device = 'cpu'\nclients = 2\nclient-cpus = 5")
+    places = spied(tmp_path, 2, "sweep", "my.toml", "--seeds", 4, "--ray-address", address)
+    assert len({node for node, *_ in places}) == 2
+    assert len((tmp_path / "out/cells.csv").read_text().splitlines()) == 5
     assert same_as_here(tmp_path / "out/cells/seed-3", clients=2, seed=3)
 
 

@@ -64,7 +64,7 @@ def test_cells_that_differ_only_in_settings_without_effect_run_once():
     ("document", "message"),
     [
         ({"vary": {"gird": [3]}}, "Did you mean grid?"),
-        ({"vary": {"grid": [3, 0]}}, "grid = 0"),
+        ({"vary": {"grid": [3, -1]}}, "grid = -1"),
         ({"vary": {"grid": 3}}, "a list of values"),
         ({"vary": {"grid": []}}, "a list of values"),
         ({"vary": 3}, "should be a table"),
