@@ -19,7 +19,7 @@ benchmark: .venv/installed .venv/pfl
 
 # Apart from the rest, since pfl's own pins would downgrade other packages.
 .venv/pfl: | .venv/installed
-	$(BIN)/pip install --target $@ --no-deps pfl==0.6.0 multiprocess dill
+	$(BIN)/pip install --target $@ --no-deps pfl==0.6.0 multiprocess dill "dp-accounting<0.6" prv-accountant absl-py attrs dm-tree wrapt
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -34,8 +34,8 @@ def pfl() -> None:
     if not _PFL.exists():
         show("A round of 100 clients against pfl", "not measured: run make benchmark")
         return
-    values = {"preset": "paper-fedavg", "clients": 100, "rounds": 4, "device": "cpu"}
-    ours = run("paper-fedavg --clients 100 --rounds 4").step_seconds
+    values = {"preset": "paper-fedavg", "clients": 100, "rounds": 6, "device": "cpu"}
+    ours = run("paper-fedavg --clients 100 --rounds 6").step_seconds
     cores = usable_cores(resolve({}))
     for steps in ("autograd", "compiled"):
         best = min(_pfl_seconds(values, steps, workers, cores // workers) for workers in {1, cores})
@@ -67,7 +67,11 @@ def _stock_seconds(rounds: int) -> float:
 def _pfl_seconds(values: dict[str, object], steps: str, workers: int, threads: int) -> float:
     """pfl uses cores either as threads of one process or as a process each."""
     environment = os.environ | {"PYTHONPATH": str(_PFL), "OMP_NUM_THREADS": str(threads)}
-    environment |= {"PFL_PYTORCH_DEVICE": "cpu", "CUDA_VISIBLE_DEVICES": ""}
+    environment |= {
+        "PFL_PYTORCH_DEVICE": "cpu",
+        "CUDA_VISIBLE_DEVICES": "",
+        "PYTHONWARNINGS": "ignore",
+    }
     if workers > 1:
         environment["PFL_WORKER_ADDRESSES"] = ",".join([f"127.0.0.1:{free_port()}"] * workers)
     processes = [

@@ -1,5 +1,7 @@
 """Where and how torch computes."""
 
+import ctypes
+import platform
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -7,6 +9,8 @@ from contextlib import contextmanager
 import torch
 
 from fedkanecoc.errors import RunError
+
+_M_TOP_PAD, _M_MMAP_THRESHOLD = -2, -3  # from malloc.h
 
 
 def pick_device(name: str, client: int = 0) -> torch.device:
@@ -35,3 +39,11 @@ def one_thread_per_operation() -> Iterator[None]:
 def threads(count: int) -> ThreadPoolExecutor:
     """A new thread takes up torch's thread count only once it has asked for it."""
     return ThreadPoolExecutor(count, initializer=torch.get_num_threads)
+
+
+def reuse_freed_memory() -> None:
+    """glibc returns each freed message to the system, and the next one pays for its pages again:
+    a tenth of a round of many small clients. This has it keep 64 MB at hand per thread."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_TOP_PAD, 2**26)
+        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 2**25)

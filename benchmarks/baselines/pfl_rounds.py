@@ -20,18 +20,26 @@ from pfl.context import LocalResultMetaData
 from pfl.data import FederatedDataset, get_user_sampler
 from pfl.data.dataset import Dataset
 from pfl.hyperparam import NNEvalHyperParams, NNTrainHyperParams
+from pfl.internal.ops.pytorch_ops import distributed
 from pfl.metrics import Metrics
 from pfl.model.pytorch import PyTorchModel
 
 from fedkanecoc.data.datasets import load_dataset
 from fedkanecoc.data.partition import make_shards
 from fedkanecoc.factory import make_model, make_recipe
+from fedkanecoc.models.classifier import Classifier
 from fedkanecoc.training.loop import Trainer
 from simulations.configuration import resolve
 
 
 class Clock(TrainingProcessCallback):
+    """Also predicts the validation split, as our rounds do, shared among pfl's workers."""
+
+    def __init__(self, bank: Classifier, images: np.ndarray) -> None:
+        self.bank, self.images = bank, images[distributed.global_rank :: distributed.world_size]
+
     def after_central_iteration(self, *_: Any, **__: Any) -> tuple[bool, Metrics]:
+        self.bank.predict_proba(self.images)
         print(f"pfl round at {time.time()}", flush=True)
         return False, Metrics()
 
@@ -67,7 +75,7 @@ def main(values: str, steps: str) -> None:
         model,
         NNTrainHyperParams(settings.batch_size, 1, settings.learning_rate),
         NNEvalHyperParams(settings.batch_size),
-        [Clock()],
+        [Clock(bank, dataset.val.images)],
         send_metrics_to_platform=False,
     )
 

@@ -65,6 +65,7 @@ def forward(
 def update(
     weights: np.ndarray,
     moments: np.ndarray,
+    fresh: bool,
     table: Table,
     x: np.ndarray,
     y: np.ndarray,
@@ -72,7 +73,8 @@ def update(
     step: Step,
     width: Width,
 ) -> None:
-    """Each edge's gradient is used as soon as it is made. Without `moments` the step is SGD's."""
+    """Each edge's gradient is used as soon as it is made. Without `moments` the step is SGD's;
+    `fresh` ones count as zeros, whatever they hold."""
     firsts, values, centres, run = table
     tiles, inputs, slots, _ = weights.shape
     terms, taps, zero = len(centres), len(run), splat(0, width)
@@ -113,7 +115,8 @@ def update(
                 weight, gradient = load(weights, at + t, width), load(scratch, t, width)
                 if moments.size:
                     m, v = 2 * (at + t), 2 * (at + t) + 1
-                    mean, square = load(moments, m, width), load(moments, v, width)
+                    mean = zero if fresh else load(moments, m, width)
+                    square = zero if fresh else load(moments, v, width)
                     weight, mean, square = adam(weight, mean, square, gradient, step)
                     store(moments, m, mean)
                     store(moments, v, square)
@@ -123,16 +126,16 @@ def update(
 
 
 @compiled
-def exchange(natural: np.ndarray, weights: np.ndarray, slot: int, pack: bool) -> None:
-    """Copy outputs x inputs x terms into the slots from `slot` on, or back."""
-    outputs, inputs, terms = natural.shape
-    lanes = weights.shape[3]
-    for start in range(0, inputs, 16):
-        for output in range(outputs):
-            tile, lane = np.uintp(output // lanes), np.uintp(output % lanes)
-            for i in range(np.uintp(start), np.uintp(min(start + 16, inputs))):
-                for t in range(terms):
-                    if pack:
-                        weights[tile, i, np.uintp(slot + t), lane] = natural[output, i, t]
-                    else:
-                        natural[output, i, t] = weights[tile, i, np.uintp(slot + t), lane]
+def pack(natural: np.ndarray, places: np.ndarray, tile: np.ndarray) -> None:
+    """Copy outputs x columns into these `places` of a tile, places x lanes."""
+    for column, place in enumerate(places):
+        for lane in range(len(natural)):
+            tile[place, lane] = natural[lane, column]
+
+
+@compiled
+def unpack(natural: np.ndarray, places: np.ndarray, tile: np.ndarray) -> None:
+    for start in range(0, len(places), 64):
+        for lane in range(len(natural)):
+            for column in range(np.uintp(start), np.uintp(min(start + 64, len(places)))):
+                natural[lane, column] = tile[places[column], lane]

@@ -1,6 +1,6 @@
 """A first layer's weights and table, as `first_layer` wants them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -24,7 +24,6 @@ class PackedLayer:
         adam: bool = False,
     ) -> None:
         networks, outputs, inputs, terms = parameters[0].shape
-        self.natural = [p.reshape(networks * outputs, inputs, -1) for p in parameters]
         lanes = min(_LANES, key=lambda lanes: -networks * outputs % lanes)
         tiles, slots = -(-networks * outputs // lanes), terms + len(parameters) - 1
         used = table[:, :-1] != 0
@@ -35,7 +34,15 @@ class PackedLayer:
         self.moments = aligned_zeros(2 * self.weights.size * adam)
         self.scratch = aligned_zeros(max(1, _CACHED_FLOATS // (slots * lanes)), slots, lanes)
         self.y = aligned_zeros(0, tiles * lanes)
-        self._exchange(pack=True)
+        places = np.arange(inputs * slots, dtype=np.uintp).reshape(inputs, slots)
+        self.places = [places[:, :terms].flatten(), places[:, terms:].flatten()]
+        self.read(parameters)
+
+    def read(self, parameters: Sequence[np.ndarray]) -> None:
+        """Start again from these weights."""
+        self.fresh = True
+        self.natural = [p.reshape(p.shape[0] * p.shape[1], -1) for p in parameters]
+        self._exchange(first_layer.pack)
 
     def forward(self, x: np.ndarray) -> np.ndarray:
         """Rows x outputs and a few spare zeros, valid until the next call."""
@@ -49,12 +56,23 @@ class PackedLayer:
 
     def update(self, x: np.ndarray, gradients: np.ndarray, step: Step) -> None:
         first_layer.update(
-            self.weights, self.moments, self.table, x, gradients, self.scratch, step, self.width
+            self.weights,
+            self.moments,
+            self.fresh,
+            self.table,
+            x,
+            gradients,
+            self.scratch,
+            step,
+            self.width,
         )
+        self.fresh = False
 
     def write_back(self) -> None:
-        self._exchange(pack=False)
+        self._exchange(first_layer.unpack)
 
-    def _exchange(self, pack: bool) -> None:
-        for natural, slot in zip(self.natural, (0, len(self.table[2])), strict=False):
-            first_layer.exchange(natural, self.weights, slot, pack)
+    def _exchange(self, copy: Callable[..., None]) -> None:
+        lanes = len(self.width)
+        for natural, places in zip(self.natural, self.places, strict=False):
+            for number, tile in enumerate(self.weights):
+                copy(natural[number * lanes :][:lanes], places, tile.reshape(-1, lanes))

@@ -1,16 +1,21 @@
 """A step by compiled loops, for B-splines on a CPU. Tests hold it to autograd's."""
 
+from weakref import WeakKeyDictionary
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from fedkanecoc.kernels import later_layers
 from fedkanecoc.kernels.descent import Step, descend
+from fedkanecoc.kernels.packed import PackedLayer
 from fedkanecoc.models.bspline import BSplineLayer
 from fedkanecoc.models.classifier import Classifier
 from fedkanecoc.models.edges import EdgeLayer
 from fedkanecoc.models.splines import cell_polynomials
 from fedkanecoc.training.steps import BETA1, BETA2, EPSILON, Loss
+
+_buffers: WeakKeyDictionary[EdgeLayer, PackedLayer] = WeakKeyDictionary()
 
 
 class CompiledStepper:
@@ -20,7 +25,7 @@ class CompiledStepper:
         first, *later = model.bank.layers
         assert isinstance(first, EdgeLayer)
         self.adam, self.steps = optimizer == "adam", 0
-        self.first = first.packed(self.adam)
+        self.first = _packed(first, self.adam)
         self.later = [_LaterLayer(layer, self.adam) for layer in later]  # type: ignore[arg-type]
         self.targets, self.softmax = model.head.class_targets(), not model.spec.codebook
         self.loss = [tensor.numpy() for tensor in loss]
@@ -48,6 +53,16 @@ class CompiledStepper:
         root = (1 - BETA2**self.steps) ** 0.5
         size = rate * root / (1 - BETA1**self.steps) if self.adam else rate
         return tuple(map(np.float32, (size, BETA1, BETA2, EPSILON * root)))
+
+
+def _packed(layer: EdgeLayer, adam: bool) -> PackedLayer:
+    """In the memory of the layer's last training: getting fresh pages costs as much as a step."""
+    packed = _buffers.get(layer)
+    if packed and bool(packed.moments.size) == adam:
+        packed.read([parameter.data.numpy() for parameter in layer.parameters()])
+    else:
+        packed = _buffers[layer] = layer.packed(adam)
+    return packed
 
 
 class _LaterLayer:
