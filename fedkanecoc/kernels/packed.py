@@ -1,12 +1,14 @@
 """A first layer's weights and table, as `first_layer` wants them."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 from fedkanecoc.kernels import first_layer
 from fedkanecoc.kernels.descent import Step
 from fedkanecoc.kernels.lanes import aligned_zeros
+from fedkanecoc.kernels.single_layer import sgd_steps
 
 _LANES = (40, 16, 8)  # 40 fills the registers of AVX2; each width is compiled on first use
 _CACHED_FLOATS = 6500
@@ -46,11 +48,7 @@ class PackedLayer:
 
     def forward(self, x: np.ndarray) -> np.ndarray:
         """Rows x outputs and a few spare zeros, valid until the next call."""
-        if x.shape[1:] != self.weights.shape[1:2]:  # the loops check no bounds
-            raise ValueError(f"The layer takes {self.weights.shape[1]} inputs, not {x.shape[1:]}.")
-        if len(x) > len(self.y):
-            self.y = aligned_zeros(len(x), self.y.shape[1])
-        y = self.y[: len(x)]
+        y = self._outputs(x, len(x))
         first_layer.forward(self.weights, self.table, x, y, self.scratch, self.width)
         return y
 
@@ -68,8 +66,24 @@ class PackedLayer:
         )
         self.fresh = False
 
+    def sgd_steps(
+        self, x: np.ndarray, labels: np.ndarray, size: int, loss: tuple[Any, ...], step: Step
+    ) -> float:
+        """For a layer that is the whole bank."""
+        y = self._outputs(x, min(size, len(x)))
+        return sgd_steps(
+            self.weights, self.table, self.scratch, self.width, x, labels, y, loss, step
+        )
+
     def write_back(self) -> None:
         self._exchange(first_layer.unpack)
+
+    def _outputs(self, x: np.ndarray, rows: int) -> np.ndarray:
+        if x.shape[1:] != self.weights.shape[1:2]:  # the loops check no bounds
+            raise ValueError(f"The layer takes {self.weights.shape[1]} inputs, not {x.shape[1:]}.")
+        if rows > len(self.y):
+            self.y = aligned_zeros(rows, self.y.shape[1])
+        return self.y[:rows]
 
     def _exchange(self, copy: Callable[..., None]) -> None:
         lanes = len(self.width)

@@ -24,34 +24,42 @@ class CompiledStepper:
     def __init__(self, model: Classifier, loss: Loss, optimizer: str) -> None:
         first, *later = model.bank.layers
         assert isinstance(first, EdgeLayer)
-        self.adam, self.steps = optimizer == "adam", 0
+        self.adam, self.taken = optimizer == "adam", 0
         self.first = _packed(first, self.adam)
         self.later = [_LaterLayer(layer, self.adam) for layer in later]  # type: ignore[arg-type]
-        self.targets, self.softmax = model.head.class_targets(), not model.spec.codebook
-        self.loss = [tensor.numpy() for tensor in loss]
+        offset, class_weights = (tensor.numpy() for tensor in loss)
+        self.loss = (model.head.class_targets(), offset, class_weights, not model.spec.codebook)
 
-    def step(self, inputs: Tensor, labels: Tensor, rate: float) -> float:
-        """Each layer's outputs are overwritten by their gradients on the way back."""
-        x, step = inputs.numpy(), self._next_step(rate)
-        outputs = [self.first.forward(x)]
-        for layer in self.later:
-            outputs.append(layer.forward(outputs[-1]))
-        loss: float = later_layers.cross_entropy(
-            outputs[-1], labels.numpy(), self.targets, *self.loss, self.softmax
+    def steps(self, inputs: Tensor, labels: Tensor, size: int, rate: float) -> float:
+        x, classes = inputs.numpy(), labels.numpy()
+        if not (self.later or self.adam):
+            return self.first.sgd_steps(x, classes, size, self.loss, self._next_step(rate))
+        return sum(
+            self._step(
+                x[start : start + size], classes[start : start + size], self._next_step(rate)
+            )
+            for start in range(0, len(x), size)
         )
-        for layer in reversed(self.later):
-            layer.update(outputs.pop(), outputs[-1], step)
-        self.first.update(x, outputs[0], step)
-        return loss
 
     def finish(self) -> None:
         self.first.write_back()
 
+    def _step(self, x: np.ndarray, labels: np.ndarray, step: Step) -> float:
+        """Each layer's outputs are overwritten by their gradients on the way back."""
+        outputs = [self.first.forward(x)]
+        for layer in self.later:
+            outputs.append(layer.forward(outputs[-1]))
+        loss: float = later_layers.cross_entropy(outputs[-1], labels, *self.loss)
+        for layer in reversed(self.later):
+            layer.update(outputs.pop(), outputs[-1], step)
+        self.first.update(x, outputs[0], step)
+        return loss * len(x)
+
     def _next_step(self, rate: float) -> Step:
         """With both of Adam's bias corrections folded into the size and epsilon."""
-        self.steps += 1
-        root = (1 - BETA2**self.steps) ** 0.5
-        size = rate * root / (1 - BETA1**self.steps) if self.adam else rate
+        self.taken += 1
+        root = (1 - BETA2**self.taken) ** 0.5
+        size = rate * root / (1 - BETA1**self.taken) if self.adam else rate
         return tuple(map(np.float32, (size, BETA1, BETA2, EPSILON * root)))
 
 

@@ -13,7 +13,7 @@ from fedkanecoc.models.classifier import Classifier
 from fedkanecoc.training.objectives import Objective
 from fedkanecoc.training.steps import AutogradStepper, Loss, Stepper
 
-_INPUTS_PER_GATHER = 2**19
+_INPUTS_PER_GATHER = 2**20
 
 
 @dataclass(frozen=True)
@@ -61,15 +61,13 @@ class Trainer:
 
     def epoch(self, rng: np.random.Generator, progress: float = 0) -> float:
         """One pass over the rows, in an order drawn from `rng`. Gives the mean loss per bit."""
-        rate = self.recipe.rate(progress)
-        total: Tensor | float = 0.0  # on a GPU it stays there, so that no step waits for it
-        for inputs, labels in self._batches(rng):
-            total += self.stepper.step(inputs, labels, rate) * labels.shape[0]
+        size, rate = self.recipe.batch_size, self.recipe.rate(progress)
+        total = sum(self.stepper.steps(*rows, size, rate) for rows in self._shuffled(rng))
         self.stepper.finish()
         return float(total) / len(self.labels) / self.model.head.networks
 
-    def _batches(self, rng: np.random.Generator) -> Iterator[tuple[Tensor, Tensor]]:
-        """Gathered many at a time, since a call costs more than a small batch."""
+    def _shuffled(self, rng: np.random.Generator) -> Iterator[tuple[Tensor, Tensor]]:
+        """Many batches at a time, since a call costs more than a small batch."""
         device, size, count = self.model.device, self.recipe.batch_size, len(self.labels)
         order = torch.as_tensor(rng.permutation(count), device=device)
         turns = torch.as_tensor(rng.integers(8, size=count), device=device)
@@ -79,7 +77,7 @@ class Trainer:
             if self.recipe.augment:
                 orders = symmetries(self.model.spec.image_shape, device)
                 inputs = inputs.gather(1, orders.index_select(0, turn))
-            yield from zip(inputs.split(size), self.labels[rows].split(size), strict=True)
+            yield inputs, self.labels[rows]
 
 
 def _fastest_stepper(

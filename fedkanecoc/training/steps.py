@@ -22,8 +22,8 @@ class Loss(NamedTuple):
 
 
 class Stepper(Protocol):
-    def step(self, inputs: Tensor, labels: Tensor, rate: float) -> Tensor | float:
-        """Gives the batch's mean loss."""
+    def steps(self, inputs: Tensor, labels: Tensor, size: int, rate: float) -> Tensor | float:
+        """One for each `size` rows. Gives the sum of the rows' losses."""
 
     def finish(self) -> None:
         """Bring the model up to date."""
@@ -37,15 +37,18 @@ class AutogradStepper:
         self.named = dict(model.named_parameters())
         adapted = list(self.named.values()) if optimizer == "adam" else []
         self.moments = [[torch.zeros_like(weight) for weight in adapted] for _ in range(2)]
-        self.steps = [torch.zeros((), device=model.device) for _ in adapted]
+        self.taken = [torch.zeros((), device=model.device) for _ in adapted]
 
-    def step(self, inputs: Tensor, labels: Tensor, rate: float) -> Tensor:
-        losses = self.model.head.losses(self.model.bank(inputs) + self.loss.offset, labels)
-        loss = (losses * self.loss.class_weights[labels]).mean()
-        gradients = torch.autograd.grad(loss, list(self.named.values()))
-        # The fused step reads each gradient's memory in the order of its weight's.
-        self._descend([gradient.contiguous() for gradient in gradients], rate)
-        return loss.detach()
+    def steps(self, inputs: Tensor, labels: Tensor, size: int, rate: float) -> Tensor:
+        total = torch.zeros((), device=inputs.device)  # there, so that no step waits for a GPU
+        for batch, classes in zip(inputs.split(size), labels.split(size), strict=True):
+            losses = self.model.head.losses(self.model.bank(batch) + self.loss.offset, classes)
+            loss = (losses * self.loss.class_weights[classes]).mean()
+            gradients = torch.autograd.grad(loss, list(self.named.values()))
+            # The fused step reads each gradient's memory in the order of its weight's.
+            self._descend([gradient.contiguous() for gradient in gradients], rate)
+            total.add_(loss.detach(), alpha=len(batch))
+        return total
 
     def finish(self) -> None:
         """Steps change the model itself."""
@@ -55,9 +58,9 @@ class AutogradStepper:
         for (name, weight), gradient in zip(self.named.items(), gradients, strict=True):
             if self.objective:
                 self.objective.correct(name, weight, gradient)
-            if not self.steps:
+            if not self.taken:
                 weight.sub_(gradient, alpha=rate)
-        if self.steps:
+        if self.taken:
             means, squares = self.moments
             adam(
                 list(self.named.values()),
@@ -65,7 +68,7 @@ class AutogradStepper:
                 means,
                 squares,
                 [],
-                self.steps,
+                self.taken,
                 fused=True,
                 amsgrad=False,
                 beta1=BETA1,

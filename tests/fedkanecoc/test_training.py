@@ -134,7 +134,7 @@ def test_cuda_agrees_with_the_cpu(kan, optimizer):
 
 def test_augmentation_shows_the_eight_flips_and_turns_and_nothing_else():
     trainer = Trainer(small_model(), IMAGES[[0] * 200], LABELS[[0] * 200], Recipe(augment=True))
-    seen = {row.numpy().tobytes() for inputs, _ in trainer._batches(rng()) for row in inputs}
+    seen = {row.numpy().tobytes() for inputs, _ in trainer._shuffled(rng()) for row in inputs}
     assert seen == {
         np.rot90(side, k).tobytes() for side in (IMAGES[0], IMAGES[0, :, ::-1]) for k in range(4)
     }
