@@ -1,4 +1,5 @@
-# `make run ARGS="--dataset digits"` passes options on; so does `make test ARGS="-k codes"`.
+# `make run ARGS="--dataset digits"` passes options on; so does `make test ARGS="-k codes"`,
+# and `make benchmark ARGS="paper pfl"`.
 PYTHON ?= python3
 BIN := .venv/bin
 

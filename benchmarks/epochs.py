@@ -13,7 +13,7 @@ from benchmarks.baselines.papers_way import bloodmnist_batches, make_network, tr
 from benchmarks.measure import median_step, show, show_ratio
 from fedkanecoc.data.datasets import load_dataset
 from fedkanecoc.factory import make_model, make_recipe
-from fedkanecoc.hardware import one_thread_per_operation
+from fedkanecoc.hardware import one_thread_per_operation, reuse_freed_memory
 from fedkanecoc.settings import Settings
 from fedkanecoc.training.centralized import train_epochs
 from simulations.configuration import resolve
@@ -38,6 +38,7 @@ def figures() -> None:
 
 
 def prediction() -> None:
+    reuse_freed_memory()
     settings = _settings({})
     dataset = load_dataset(settings)
     networks = [_network(settings) for _ in range(_BITS)]
@@ -85,6 +86,7 @@ def _product_seconds(settings: Settings, epochs: int) -> float:
 
 def _baseline_seconds(settings: Settings, count: int, threads: int = 1) -> float:
     """An epoch of one network, from `count` batches after two to warm up."""
+    reuse_freed_memory()  # or page faults would slow the baseline by up to a half, at random
     torch.set_num_threads(threads)
     device = settings.device
     network, batches = _network(settings).to(device), _batches(settings.data_dir)

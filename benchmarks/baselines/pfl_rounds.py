@@ -27,6 +27,7 @@ from pfl.model.pytorch import PyTorchModel
 from fedkanecoc.data.datasets import load_dataset
 from fedkanecoc.data.partition import make_shards
 from fedkanecoc.factory import make_model, make_recipe
+from fedkanecoc.hardware import reuse_freed_memory
 from fedkanecoc.models.classifier import Classifier
 from fedkanecoc.training.loop import Trainer
 from simulations.configuration import resolve
@@ -45,6 +46,7 @@ class Clock(TrainingProcessCallback):
 
 
 def main(values: str, steps: str) -> None:
+    reuse_freed_memory()  # as our engine does
     np.random.seed(0)  # pfl's workers must sample alike
     settings = resolve(json.loads(values))
     dataset = load_dataset(settings)

@@ -11,7 +11,8 @@ from torch import nn
 
 from benchmarks.baselines.papers_way import bloodmnist_batches, make_network, train_epoch
 
-server, client = ServerApp(), ClientApp()
+server = ServerApp()
+client = ClientApp()
 
 
 def make_networks(bits: int) -> nn.ModuleList:

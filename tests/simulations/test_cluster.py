@@ -42,8 +42,8 @@ VALUES = {"dataset": "digits", "feature-count": 60, "rounds": 2, "strategy": "sp
 FLAGS = [str(part) for name, value in VALUES.items() for part in (f"--{name}", value)]
 
 
-# The head has five cores and no GPU, and the other node eight and two. `ray start` would take a second
-# node off loopback.
+# The head has five cores and no GPU, and the other node eight and two. `ray start` would take a
+# second node off loopback.
 CLUSTER = """
 import time
 from ray.cluster_utils import Cluster
