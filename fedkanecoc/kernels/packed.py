@@ -11,7 +11,7 @@ from fedkanecoc.kernels.lanes import aligned_zeros
 from fedkanecoc.kernels.single_layer import sgd_steps
 
 _LANES = (40, 16, 8)  # 40 fills the registers of AVX2; each width is compiled on first use
-_CACHED_FLOATS = 6500
+_CACHED_FLOATS = 6500  # most of the fastest cache
 
 
 class PackedLayer:

@@ -10,7 +10,7 @@ from fedkanecoc.factory import make_model
 from fedkanecoc.settings import Settings
 from simulations.engines.local_grid import LocalGrid
 from strategies.fedavg import PerBitFedAvg
-from tests.helpers import write_medmnist
+from tests.helpers import simulate, write_medmnist
 
 
 def first_replies(values):
@@ -31,6 +31,24 @@ def test_only_weights_and_four_facts_leave_a_client():
         "arrays": {"bank.layers.0.weight"},
         "config": {"fingerprint"},
         "metrics": {"num-examples", "loss", "bit-weights"},
+    }
+
+
+def test_only_sums_of_a_fixed_size_leave_a_client_before_the_first_round(tmp_path, monkeypatch):
+    sent, call = {}, LocalGrid._call
+
+    def spy(grid, message):
+        reply = call(grid, message)
+        if message.metadata.message_type == "query.sums":
+            [arrays] = reply.content.values()
+            sent.update({name: array.shape for name, array in arrays.items()})
+        return reply
+
+    monkeypatch.setattr(LocalGrid, "_call", spy)
+    simulate(tmp_path, {"strategy": "oneshot", "feature-count": 20})
+    assert sent == {
+        **{"classes": (10,), "maps": (12, 12), "powers": (3, 20)},
+        **{"weight": (1,), "by_class": (10, 100), "gram.0": (100, 100)},
     }
 
 
