@@ -13,7 +13,7 @@ table     per level, the first of its neighbours, and all its terms; per term, t
 import numpy as np
 
 from fedkanecoc.kernels.descent import Step, adam
-from fedkanecoc.kernels.lanes import compiled, load, splat, store
+from fedkanecoc.kernels.lanes import add_product, compiled, load, splat, store
 
 Width = tuple[int, ...]
 Table = tuple[np.ndarray, np.ndarray, np.ndarray, Width]
@@ -42,7 +42,7 @@ def forward(
                 for t in range(terms):
                     edge = load(weights, at + t, width) * (scale if t < terms - 1 else one)
                     store(scratch, i * terms + t, edge)
-                    shift += edge * centres[t]
+                    shift = add_product(shift, edge, centres[t])
             for r in range(len(x)):
                 total = load(y, r * tiles + tile, width) - shift
                 for i in range(count):
@@ -53,10 +53,8 @@ def forward(
                         * values[level, np.uintp(terms - 1)]
                     )
                     for t in range(taps):
-                        edge += (
-                            load(scratch, i * terms + first + t, width)
-                            * values[level, np.uintp(first + t)]
-                        )
+                        term = load(scratch, i * terms + first + t, width)
+                        edge = add_product(edge, term, values[level, np.uintp(first + t)])
                     total += edge
                 store(y, r * tiles + tile, total)
 
@@ -99,8 +97,8 @@ def update(
                 of_a, of_b = load(scratch, a, width), load(scratch, b, width)
                 for r in range(len(x)):
                     level, gradient = x[r, i], load(y, r * tiles + tile, width)
-                    of_a += gradient * values[level, a]
-                    of_b += gradient * values[level, b]
+                    of_a = add_product(of_a, gradient, values[level, a])
+                    of_b = add_product(of_b, gradient, values[level, b])
                 store(scratch, a, of_a)
                 store(scratch, b, of_b)
 
@@ -121,7 +119,7 @@ def update(
                     store(moments, m, mean)
                     store(moments, v, square)
                 else:
-                    weight = weight - gradient * step[0]
+                    weight = add_product(weight, gradient, -step[0])
                 store(weights, at + t, weight)
 
 

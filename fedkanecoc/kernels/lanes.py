@@ -15,7 +15,9 @@ from numba import njit, types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-compiled = njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"})
+# No fastmath: a function that others call is compiled more than once, and if each copy could fuse
+# products as it liked, results would depend on which copy a process happened to load first.
+compiled = njit(cache=True, nogil=True, error_model="numpy")
 
 # LLVM takes a longer vector apart into single numbers, so lanes are an array of these.
 _EIGHT, _INDEX = ir.VectorType(ir.FloatType(), 8), ir.IntType(32)
@@ -53,6 +55,19 @@ def store(_: Any, array: Any, index: Any, lanes: Any) -> Any:
 def splat(_: Any, number: Any, width: Any) -> Any:
     kind = Lanes(len(width))
     return kind(types.float32, width), lambda _, builder, __, v: _spread(builder, kind, v[0])
+
+
+@intrinsic
+def add_product(_: Any, total: Any, lanes: Any, number: Any) -> Any:
+    """`total + lanes * number`, in one instruction where the processor has it."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        kind = ir.FunctionType(_EIGHT, [_EIGHT] * 3)
+        fused = cgutils.get_or_insert_function(builder.module, kind, "llvm.fmuladd.v8f32")
+        operands = values[1], _spread(builder, lanes, values[2]), values[0]
+        return _by_eights(builder, lambda *eights: builder.call(fused, eights), *operands)
+
+    return total(total, lanes, types.float32), emit
 
 
 @intrinsic
@@ -99,8 +114,7 @@ def _define(operation: Any, instruction: str) -> None:
     def _(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         left, right = signature.args
         other = values[1] if right == left else _spread(builder, left, values[1])
-        emit = getattr(builder, instruction)
-        return _by_eights(builder, lambda a, b: emit(a, b, flags=["contract"]), values[0], other)
+        return _by_eights(builder, getattr(builder, instruction), values[0], other)
 
 
 _define(operator.add, "fadd")
