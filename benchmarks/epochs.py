@@ -54,10 +54,14 @@ def prediction() -> None:
 
 
 def gpu() -> None:
-    if torch.cuda.is_available():
-        _compare("Epoch of paper-ecoc on a GPU", {"device": "cuda"}, whole=True)
-    else:
+    """The paper trains one bit after another. A process per core is the most that it could do."""
+    if not torch.cuda.is_available():
         show("Epoch of paper-ecoc on a GPU", "not measured: torch sees no GPU")
+        return
+    settings = _settings({"device": "cuda"})
+    in_turn = sum(_baseline_seconds(settings, _BATCHES) for _ in range(_BITS))
+    show_ratio("Epoch of paper-ecoc on a GPU", in_turn, _product_seconds(settings, epochs=20))
+    _compare(f"The same, with the baseline in {_CORES} processes", {"device": "cuda"}, whole=True)
 
 
 def _compare(work: str, values: dict[str, Any], whole: bool = False) -> None:

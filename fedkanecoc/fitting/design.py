@@ -32,11 +32,12 @@ class Design:
         self.width = len(self.shares) * self.table.shape[1]
 
     def columns(self, inputs: Tensor) -> Tensor:
-        terms = functional.embedding(inputs.int(), self.table)
-        if self.tied:
-            sums = terms.new_zeros(len(inputs), len(self.shares), terms.shape[-1])
-            terms = sums.index_add_(1, self.groups, terms) * self.shares
-        return terms.flatten(1)
+        if not self.tied:
+            return functional.embedding(inputs.int(), self.table).flatten(1)
+        # By each ring's histogram, since whole numbers add up alike in any order.
+        counts = self.table.new_zeros(len(inputs), len(self.shares) * len(self.table))
+        counts.scatter_add_(1, self.groups * len(self.table) + inputs, counts.new_ones(inputs.shape))
+        return (counts.unflatten(1, (len(self.shares), -1)) @ self.table * self.shares).flatten(1)
 
     def edge_weights(self, solution: Tensor) -> Tensor:
         """From outputs x columns to outputs x inputs x terms."""

@@ -15,8 +15,8 @@ _PIECE = 2048  # rows; fixed, because a size that followed the cores would chang
 class PooledRows:
     def __init__(self, images: np.ndarray, labels: np.ndarray, workers: int) -> None:
         self.images, self.workers = images, workers
-        starts = range(0, len(labels), _PIECE)
-        self.pieces = [Shard(images, labels, slice(start, start + _PIECE)) for start in starts]
+        pieces = np.split(np.arange(len(labels)), range(_PIECE, len(labels), _PIECE))
+        self.pieces = [Shard(images, labels, rows) for rows in pieces]
 
     def ask(self, question: str, model: Classifier, given: Sums) -> Sums:
         total = zero_sums(question, model, given)

@@ -15,10 +15,10 @@ class Shard:
     """Some `rows` of a split. It copies few of their images at a time."""
 
     def __init__(
-        self, images: np.ndarray, labels: np.ndarray, rows: np.ndarray | slice = slice(None)
+        self, images: np.ndarray, labels: np.ndarray, rows: np.ndarray | None = None
     ) -> None:
-        self._images, self._rows = images, np.arange(len(labels))[rows]
-        self.labels = labels[rows]
+        self._images, self._rows = images, np.arange(len(labels)) if rows is None else rows
+        self.labels = labels[self._rows]
         self._kept: dict[tuple[bytes, torch.device], Tensor] = {}
 
     def images(self, device: torch.device) -> Iterator[Tensor]:

@@ -51,13 +51,13 @@ def products(model: Classifier, shard: Shard, given: Sums) -> Sums:
     width, new = design.width, design.table.new_zeros
     strips = {row: new(min(STRIP, width - row), width - row) for row in range(0, width, STRIP)}
     by_class = new(len(class_weights), width)
-    inputs = shard.inputs(model)
+    inputs, indicators = shard.inputs(model), torch.eye(len(class_weights)).to(by_class)
     labels = torch.tensor(shard.labels, device=model.device)
     size = _TERMS_PER_PASS // (inputs.shape[1] * design.table.shape[1]) + 1
     for batch, classes in zip(inputs.split(size), labels.split(size), strict=True):
         columns = design.columns(batch)
         weighted = columns * class_weights[classes].unsqueeze(1)
-        by_class.index_add_(0, classes, weighted)
+        by_class.addmm_(indicators[classes].T, weighted)  # `index_add_` varies on a GPU
         for row, strip in strips.items():
             strip.addmm_(weighted[:, row : row + STRIP].T, columns[:, row:])
     sums = {"weight": class_weights[labels].sum(0, keepdim=True), "by_class": by_class}

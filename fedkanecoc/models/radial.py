@@ -20,12 +20,14 @@ class RadialLayer(nn.Module):
     """
 
     gaussian: ClassVar[bool]
+    places: Tensor  # the centres, on the device
 
     def __init__(
         self, networks: int, inputs: int, outputs: int, centres: np.ndarray, width: float
     ) -> None:
         super().__init__()
         self.centres, self.width = centres / width, width
+        self.register_buffer("places", torch.tensor(self.centres).float(), persistent=False)
         self.norm_gain = nn.Parameter(torch.empty(networks, inputs))
         self.norm_bias = nn.Parameter(torch.empty(networks, inputs))
         self.coefficients = nn.Parameter(torch.empty(networks, outputs, len(centres), inputs))
@@ -45,7 +47,7 @@ class RadialLayer(nn.Module):
 
             return SumOfBumps.apply(z, gain, bias, self.coefficients, self.centres, self.gaussian)
         u = torch.addcmul(bias.unsqueeze(1), gain.unsqueeze(1), z)
-        distances = u.unsqueeze(2) - u.new_tensor(self.centres).unsqueeze(1)
+        distances = u.unsqueeze(2) - self.places.unsqueeze(1)
         bumps = (-distances.square()).exp() if self.gaussian else 1 - distances.tanh().square()
         return bumps.flatten(2) @ self.coefficients.flatten(2).mT
 

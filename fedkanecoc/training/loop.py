@@ -10,6 +10,7 @@ from torch import Tensor
 
 from fedkanecoc.features.symmetries import symmetries
 from fedkanecoc.models.classifier import Classifier
+from fedkanecoc.training.graphed_steps import graphed_stepper
 from fedkanecoc.training.objectives import Objective
 from fedkanecoc.training.steps import AutogradStepper, Loss, Stepper
 
@@ -83,13 +84,12 @@ class Trainer:
 def _fastest_stepper(
     model: Classifier, loss: Loss, optimizer: str, objective: Objective | None
 ) -> Stepper:
-    """The compiled step never holds a whole gradient, which an objective would change."""
+    """The fast steps cannot call an objective: one holds no whole gradient, and one runs no
+    Python."""
     kan, hidden = model.spec.kan, model.spec.hidden
-    if (
-        model.device.type == "cpu"
-        and not objective
-        and (kan == "bspline" or (kan == "linear" and not hidden))
-    ):
+    if not objective and model.device.type == "cuda":
+        return graphed_stepper(model, loss, optimizer)
+    if not objective and (kan == "bspline" or (kan == "linear" and not hidden)):
         from fedkanecoc.training.compiled_steps import CompiledStepper
 
         return CompiledStepper(model, loss, optimizer)

@@ -1,4 +1,5 @@
 import copy
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -30,13 +31,6 @@ def separate_network(model, bit):
         )
         plain.scale.requires_grad_(spec.scale)
     return network
-
-
-def trained(model, recipe, epochs=3):
-    trainer = Trainer(model, IMAGES, LABELS, recipe)
-    for epoch in range(epochs):
-        trainer.epoch(rng(epoch))
-    return model
 
 
 @pytest.mark.parametrize("path", ["adam", "sgd", "autograd adam"])
@@ -120,16 +114,20 @@ def test_the_compiled_step_is_autograds(bits, hidden, grid, order, options, batc
 
 @pytest.mark.cuda
 @pytest.mark.parametrize("optimizer", ["adam", "sgd"])
-@pytest.mark.parametrize("kan", ["bspline", "fast", "faster"])
+@pytest.mark.parametrize("kan", ["bspline", "fast", "faster", "linear"])
 def test_cuda_agrees_with_the_cpu(kan, optimizer):
-    recipe, model = (
-        Recipe(optimizer, augment=True, class_weights=[1, 2, 1, 0.5]),
-        small_model(kan=kan, scale=True),
-    )
-    on_gpu = trained(copy.deepcopy(model).cuda(), recipe)
-    np.testing.assert_allclose(
-        on_gpu.logits(IMAGES), trained(model, recipe).logits(IMAGES), atol=1e-4
-    )
+    """With a short last batch, and twice, since the second training reuses the first's graphs."""
+    recipe = Recipe(optimizer, batch_size=16, augment=True)
+    on_cpu = small_model(kan=kan, scale=True)
+    on_gpu = copy.deepcopy(on_cpu).cuda()
+    for class_weights in ([1, 2, 1, 0.5], [3, 1, 1, 1]):
+        before, losses = on_cpu.logits(IMAGES), []
+        for model in (on_cpu, on_gpu):
+            trainer = Trainer(model, IMAGES, LABELS, replace(recipe, class_weights=class_weights))
+            losses.append([trainer.epoch(rng(epoch)) for epoch in range(3)])
+        assert losses[1] == pytest.approx(losses[0], rel=1e-4)
+        change = np.abs(on_cpu.logits(IMAGES) - before).max()
+        np.testing.assert_allclose(on_gpu.logits(IMAGES), on_cpu.logits(IMAGES), atol=change / 50)
 
 
 def test_augmentation_shows_the_eight_flips_and_turns_and_nothing_else():
