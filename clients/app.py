@@ -26,7 +26,7 @@ def answer_roll_call(message: Message, context: Context) -> Message:
 def add_up(message: Message, context: Context) -> Message:
     task = Task(message, context)
     with one_thread_per_operation():
-        model = task.model(task.spec, keys.FROZEN)
+        model = task.model(task.spec)
         sums = QUESTIONS[task.text(keys.QUESTION)](model, task.shard, task.tensors(keys.ARRAYS))
     return Message(RecordDict({keys.ARRAYS: _record(sums)}), reply_to=message)
 

@@ -31,17 +31,19 @@ class Task:
     def text(self, key: str) -> str:
         return str(self.config[key])
 
-    def model(self, spec: ModelSpec, *records: str) -> Classifier:
-        """With the tensors of `records` copied in. Building a model takes as long as training a
-        small client, so each thread keeps its last one."""
+    def model(self, spec: ModelSpec) -> Classifier:
+        """With the server's filters, and any weights. Building a model takes as long as training
+        a small client, so each thread keeps its last one."""
         if getattr(_this_thread, "kind", None) != (spec, self.device):
             _this_thread.model = Classifier(spec, None).to(self.device)
             _this_thread.tensors = _this_thread.model.state_dict()
             _this_thread.kind = (spec, self.device)
-        for record in records:
-            for name, array in self.records[record].items():
-                _this_thread.tensors[name].copy_(npy.view(array.data))
+        for name, tensor in self.views(keys.FROZEN).items():
+            _this_thread.tensors[name].copy_(tensor)
         return _this_thread.model
+
+    def views(self, record: str) -> dict[str, Tensor]:
+        return {name: npy.view(array.data) for name, array in self.records[record].items()}
 
     def tensors(self, record: str) -> dict[str, Tensor]:
         return self.copies(self.records[record]) if record in self.records else {}

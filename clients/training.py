@@ -27,7 +27,7 @@ class Outcome:
 def train_round(task: Task, state: RecordDict) -> Outcome:
     settings, shard = task.settings, task.shard
     bits, server_round = cast(list[int], task.config[keys.BITS]), int(task.text(keys.ROUND))
-    model = task.model(task.spec.select(bits), keys.ARRAYS, keys.FROZEN)
+    model = task.model(task.spec.select(bits))
     weights = model.weights()
 
     objective: Objective | None = None
@@ -41,10 +41,11 @@ def train_round(task: Task, state: RecordDict) -> Outcome:
         )
     class_weights = cast(list[float], task.config.get(keys.CLASS_WEIGHTS, []))
     recipe = make_recipe(settings, model.spec, class_weights)
-    trainer = Trainer(model, shard.inputs(model), shard.labels, recipe, objective)
+    trainer = Trainer(model, shard.inputs(model), shard.labels, recipe, objective, task.views(keys.ARRAYS))
     rng = generator(settings.seed, "batches", server_round, task.client)
     progress = (server_round - 1) / settings.rounds
-    losses = [trainer.epoch(rng, progress) for _ in range(settings.local_epochs)]
+    for epoch in range(1, settings.local_epochs + 1):
+        loss = trainer.epoch(rng, progress, final=epoch == settings.local_epochs)
 
     # A change is far smaller than a weight, so 16 bits lose far less of it.
     halved = settings.upload == "float16"
@@ -57,7 +58,7 @@ def train_round(task: Task, state: RecordDict) -> Outcome:
     if memory and objective:
         arrays[keys.MEMORY] = _change(memory.recall(), objective.memory(), kind)
         memory.add(arrays[keys.MEMORY])
-    return Outcome(arrays, losses[-1], _bit_weights(task, trainer))
+    return Outcome(arrays, loss, _bit_weights(task, trainer))
 
 
 def _change(before: Weights, after: Weights, kind: torch.dtype) -> Weights:

@@ -64,6 +64,7 @@ def update(
     weights: np.ndarray,
     moments: np.ndarray,
     fresh: bool,
+    final: bool,
     table: Table,
     x: np.ndarray,
     y: np.ndarray,
@@ -72,7 +73,7 @@ def update(
     width: Width,
 ) -> None:
     """Each edge's gradient is used as soon as it is made. Without `moments` the step is SGD's;
-    `fresh` ones count as zeros, whatever they hold."""
+    `fresh` ones count as zeros, whatever they hold, and `final` ones are not stored."""
     firsts, values, centres, run = table
     tiles, inputs, slots, _ = weights.shape
     terms, taps, zero = len(centres), len(run), splat(0, width)
@@ -116,24 +117,9 @@ def update(
                     mean = zero if fresh else load(moments, m, width)
                     square = zero if fresh else load(moments, v, width)
                     weight, mean, square = adam(weight, mean, square, gradient, step)
-                    store(moments, m, mean)
-                    store(moments, v, square)
+                    if not final:
+                        store(moments, m, mean)
+                        store(moments, v, square)
                 else:
                     weight = add_product(weight, gradient, -step[0])
                 store(weights, at + t, weight)
-
-
-@compiled
-def pack(natural: np.ndarray, places: np.ndarray, tile: np.ndarray) -> None:
-    """Copy outputs x columns into these `places` of a tile, places x lanes."""
-    for column, place in enumerate(places):
-        for lane in range(len(natural)):
-            tile[place, lane] = natural[lane, column]
-
-
-@compiled
-def unpack(natural: np.ndarray, places: np.ndarray, tile: np.ndarray) -> None:
-    for start in range(0, len(places), 64):
-        for lane in range(len(natural)):
-            for column in range(np.uintp(start), np.uintp(min(start + 64, len(places)))):
-                natural[lane, column] = tile[places[column], lane]

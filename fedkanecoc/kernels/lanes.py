@@ -20,13 +20,13 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 compiled = njit(cache=True, nogil=True, error_model="numpy")
 
 # LLVM takes a longer vector apart into single numbers, so lanes are an array of these.
-_EIGHT, _INDEX = ir.VectorType(ir.FloatType(), 8), ir.IntType(32)
+EIGHT, _INDEX = ir.VectorType(ir.FloatType(), 8), ir.IntType(32)
 
 
 class Lanes(types.Type):  # type: ignore[misc]
     def __init__(self, count: int) -> None:
         super().__init__(f"Lanes({count})")
-        self.count, self.llvm = count, ir.ArrayType(_EIGHT, count // 8)
+        self.count, self.llvm = count, ir.ArrayType(EIGHT, count // 8)
 
 
 register_model(Lanes)(lambda manager, kind: models.PrimitiveModel(manager, kind, kind.llvm))
@@ -62,7 +62,7 @@ def add_product(_: Any, total: Any, lanes: Any, number: Any) -> Any:
     """`total + lanes * number`, in one instruction where the processor has it."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        kind = ir.FunctionType(_EIGHT, [_EIGHT] * 3)
+        kind = ir.FunctionType(EIGHT, [EIGHT] * 3)
         fused = cgutils.get_or_insert_function(builder.module, kind, "llvm.fmuladd.v8f32")
         operands = values[1], _spread(builder, lanes, values[2]), values[0]
         return _by_eights(builder, lambda *eights: builder.call(fused, eights), *operands)
@@ -76,7 +76,7 @@ def root(_: Any, x: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         def sqrt(value: Any) -> Any:
-            name = "llvm.sqrt.v8f32" if value.type == _EIGHT else "llvm.sqrt.f32"
+            name = "llvm.sqrt.v8f32" if value.type == EIGHT else "llvm.sqrt.f32"
             kind = ir.FunctionType(value.type, [value.type])
             return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), [value])
 
@@ -92,7 +92,7 @@ def _address(context: Any, builder: Any, array: Any, kind: Lanes, value: Any, in
 
 
 def _spread(builder: Any, kind: Lanes, number: Any) -> Any:
-    first = builder.insert_element(_EIGHT(ir.Undefined), number, _INDEX(0))
+    first = builder.insert_element(EIGHT(ir.Undefined), number, _INDEX(0))
     eight = builder.shuffle_vector(first, first, ir.VectorType(_INDEX, 8)(None))
     return cgutils.pack_array(builder, [eight] * kind.llvm.count)
 

@@ -1,6 +1,6 @@
 """A first layer's weights and table, as `first_layer` wants them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ from fedkanecoc.kernels import first_layer
 from fedkanecoc.kernels.descent import Step
 from fedkanecoc.kernels.lanes import aligned_zeros
 from fedkanecoc.kernels.single_layer import sgd_steps
+from fedkanecoc.kernels.transposition import transpose
 
 _LANES = (40, 16, 8)  # 40 fills the registers of AVX2; each width is compiled on first use
 _CACHED_FLOATS = 6500  # most of the fastest cache
@@ -36,15 +37,19 @@ class PackedLayer:
         self.moments = aligned_zeros(2 * self.weights.size * adam)
         self.scratch = aligned_zeros(max(1, _CACHED_FLOATS // (slots * lanes)), slots, lanes)
         self.y = aligned_zeros(0, tiles * lanes)
-        places = np.arange(inputs * slots, dtype=np.uintp).reshape(inputs, slots)
+        places = np.arange(inputs * slots).reshape(inputs, slots) * lanes
         self.places = [places[:, :terms].flatten(), places[:, terms:].flatten()]
         self.read(parameters)
 
     def read(self, parameters: Sequence[np.ndarray]) -> None:
         """Start again from these weights."""
         self.fresh = True
-        self.natural = [p.reshape(p.shape[0] * p.shape[1], -1) for p in parameters]
-        self._exchange(first_layer.pack)
+        for natural, rows, tile, places in self._pieces(parameters):
+            transpose(natural, rows, tile, places)
+
+    def write(self, parameters: Sequence[np.ndarray]) -> None:
+        for natural, rows, tile, places in self._pieces(parameters):
+            transpose(tile, places, natural, rows)
 
     def forward(self, x: np.ndarray) -> np.ndarray:
         """Rows x outputs and a few spare zeros, valid until the next call."""
@@ -52,11 +57,12 @@ class PackedLayer:
         first_layer.forward(self.weights, self.table, x, y, self.scratch, self.width)
         return y
 
-    def update(self, x: np.ndarray, gradients: np.ndarray, step: Step) -> None:
+    def update(self, x: np.ndarray, gradients: np.ndarray, step: Step, final: bool) -> None:
         first_layer.update(
             self.weights,
             self.moments,
             self.fresh,
+            final,
             self.table,
             x,
             gradients,
@@ -75,9 +81,6 @@ class PackedLayer:
             self.weights, self.table, self.scratch, self.width, x, labels, y, loss, step
         )
 
-    def write_back(self) -> None:
-        self._exchange(first_layer.unpack)
-
     def _outputs(self, x: np.ndarray, rows: int) -> np.ndarray:
         if x.shape[1:] != self.weights.shape[1:2]:  # the loops check no bounds
             raise ValueError(f"The layer takes {self.weights.shape[1]} inputs, not {x.shape[1:]}.")
@@ -85,8 +88,10 @@ class PackedLayer:
             self.y = aligned_zeros(rows, self.y.shape[1])
         return self.y[:rows]
 
-    def _exchange(self, copy: Callable[..., None]) -> None:
+    def _pieces(self, parameters: Sequence[np.ndarray]) -> Iterator[tuple[np.ndarray, ...]]:
+        """For each tile of each parameter: where its outputs begin, and its places in the tile."""
         lanes = len(self.width)
-        for natural, places in zip(self.natural, self.places, strict=False):
+        for parameter, places in zip(parameters, self.places, strict=False):
+            rows = np.arange(0, parameter.size, len(places))
             for number, tile in enumerate(self.weights):
-                copy(natural[number * lanes :][:lanes], places, tile.reshape(-1, lanes))
+                yield parameter.reshape(-1), rows[number * lanes :][:lanes], tile.reshape(-1), places

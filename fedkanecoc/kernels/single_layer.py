@@ -33,5 +33,5 @@ def sgd_steps(
         logits = y[: len(batch)]
         forward(weights, table, batch, logits, scratch, width)
         total += cross_entropy(logits, labels[start:], *loss) * len(batch)
-        update(weights, no_moments, False, table, batch, logits, scratch, step, width)
+        update(weights, no_moments, True, True, table, batch, logits, scratch, step, width)
     return total

@@ -53,6 +53,10 @@ class Classifier(nn.Module):
         """What is trained and averaged."""
         return {name: parameter.data for name, parameter in self.named_parameters()}
 
+    def set_weights(self, weights: Weights) -> None:
+        for name, tensor in weights.items():
+            self.get_parameter(name).data.copy_(tensor)
+
     def frozen(self) -> dict[str, Tensor]:
         """What is fitted once, and shared by all bits."""
         return dict(self.filters.named_buffers("filters")) if self.filters else {}

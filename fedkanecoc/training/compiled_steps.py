@@ -10,7 +10,7 @@ from fedkanecoc.kernels import later_layers
 from fedkanecoc.kernels.descent import Step, descend
 from fedkanecoc.kernels.packed import PackedLayer
 from fedkanecoc.models.bspline import BSplineLayer
-from fedkanecoc.models.classifier import Classifier
+from fedkanecoc.models.classifier import Classifier, Weights
 from fedkanecoc.models.edges import EdgeLayer
 from fedkanecoc.models.splines import cell_polynomials
 from fedkanecoc.training.steps import BETA1, BETA2, EPSILON, Loss
@@ -19,32 +19,35 @@ _buffers: WeakKeyDictionary[EdgeLayer, PackedLayer] = WeakKeyDictionary()
 
 
 class CompiledStepper:
-    """The model's weights must not be changed from outside while this is in use."""
+    """Starts from `start`, and leaves the first layer of the model stale until `finish`."""
 
-    def __init__(self, model: Classifier, loss: Loss, optimizer: str) -> None:
+    def __init__(self, model: Classifier, loss: Loss, optimizer: str, start: Weights) -> None:
         first, *later = model.bank.layers
         assert isinstance(first, EdgeLayer)
         self.adam, self.taken = optimizer == "adam", 0
+        names, count = list(model.weights()), len(list(first.parameters()))
+        model.set_weights({name: start[name] for name in names[count:]})
         self.first = _packed(first, self.adam)
+        self.first.read([start[name].numpy() for name in names[:count]])
+        self.parameters = [parameter.data.numpy() for parameter in first.parameters()]
         self.later = [_LaterLayer(layer, self.adam) for layer in later]  # type: ignore[arg-type]
         offset, class_weights = (tensor.numpy() for tensor in loss)
         self.loss = (model.head.class_targets(), offset, class_weights, not model.spec.codebook)
 
-    def steps(self, inputs: Tensor, labels: Tensor, size: int, rate: float) -> float:
+    def steps(self, inputs: Tensor, labels: Tensor, size: int, rate: float, final: bool) -> float:
         x, classes = inputs.numpy(), labels.numpy()
         if not (self.later or self.adam):
             return self.first.sgd_steps(x, classes, size, self.loss, self._next_step(rate))
-        return sum(
-            self._step(
-                x[start : start + size], classes[start : start + size], self._next_step(rate)
-            )
-            for start in range(0, len(x), size)
-        )
+        total = 0.0
+        for start in range(0, len(x), size):
+            rows, last = slice(start, start + size), final and start + size >= len(x)
+            total += self._step(x[rows], classes[rows], self._next_step(rate), last)
+        return total
 
     def finish(self) -> None:
-        self.first.write_back()
+        self.first.write(self.parameters)
 
-    def _step(self, x: np.ndarray, labels: np.ndarray, step: Step) -> float:
+    def _step(self, x: np.ndarray, labels: np.ndarray, step: Step, final: bool) -> float:
         """Each layer's outputs are overwritten by their gradients on the way back."""
         outputs = [self.first.forward(x)]
         for layer in self.later:
@@ -52,7 +55,7 @@ class CompiledStepper:
         loss: float = later_layers.cross_entropy(outputs[-1], labels, *self.loss)
         for layer in reversed(self.later):
             layer.update(outputs.pop(), outputs[-1], step)
-        self.first.update(x, outputs[0], step)
+        self.first.update(x, outputs[0], step, final)
         return loss * len(x)
 
     def _next_step(self, rate: float) -> Step:
@@ -66,9 +69,7 @@ class CompiledStepper:
 def _packed(layer: EdgeLayer, adam: bool) -> PackedLayer:
     """In the memory of the layer's last training: getting fresh pages costs as much as a step."""
     packed = _buffers.get(layer)
-    if packed and bool(packed.moments.size) == adam:
-        packed.read([parameter.data.numpy() for parameter in layer.parameters()])
-    else:
+    if not packed or bool(packed.moments.size) != adam:
         packed = _buffers[layer] = layer.packed(adam)
     return packed
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from fedkanecoc.features.symmetries import symmetries
-from fedkanecoc.models.classifier import Classifier
+from fedkanecoc.models.classifier import Classifier, Weights
 from fedkanecoc.training.graphed_steps import graphed_stepper
 from fedkanecoc.training.objectives import Objective
 from fedkanecoc.training.steps import AutogradStepper, Loss, Stepper
@@ -36,7 +36,10 @@ class Recipe:
 
 
 class Trainer:
-    """Trains `model` in place, on the device that it is on, from `model.inputs` of the rows."""
+    """Trains `model` in place, on the device that it is on, from `model.inputs` of the rows.
+
+    A `start` stands in for the model's own weights, which spares a copy of them.
+    """
 
     def __init__(
         self,
@@ -45,6 +48,7 @@ class Trainer:
         labels: np.ndarray,
         recipe: Recipe,
         objective: Objective | None = None,
+        start: Weights | None = None,
     ) -> None:
         self.model, self.recipe = model, recipe
         self.inputs = torch.as_tensor(inputs, device=model.device).flatten(1)
@@ -58,12 +62,16 @@ class Trainer:
         self.loss = Loss(
             *(torch.as_tensor(x.astype(np.float32), device=model.device) for x in (prior, weights))
         )
-        self.stepper = _fastest_stepper(model, self.loss, recipe.optimizer, objective)
+        self.stepper = _fastest_stepper(model, self.loss, recipe.optimizer, objective, start or model.weights())
 
-    def epoch(self, rng: np.random.Generator, progress: float = 0) -> float:
-        """One pass over the rows, in an order drawn from `rng`. Gives the mean loss per bit."""
-        size, rate = self.recipe.batch_size, self.recipe.rate(progress)
-        total = sum(self.stepper.steps(*rows, size, rate) for rows in self._shuffled(rng))
+    def epoch(self, rng: np.random.Generator, progress: float = 0, final: bool = False) -> float:
+        """One pass over the rows, in an order drawn from `rng`. Gives the mean loss per bit.
+        A `final` pass need not keep the optimiser's state."""
+        size, rate, left = self.recipe.batch_size, self.recipe.rate(progress), len(self.labels)
+        total: Tensor | float = 0
+        for inputs, labels in self._shuffled(rng):
+            left -= len(labels)
+            total += self.stepper.steps(inputs, labels, size, rate, final and not left)
         self.stepper.finish()
         return float(total) / len(self.labels) / self.model.head.networks
 
@@ -82,15 +90,17 @@ class Trainer:
 
 
 def _fastest_stepper(
-    model: Classifier, loss: Loss, optimizer: str, objective: Objective | None
+    model: Classifier, loss: Loss, optimizer: str, objective: Objective | None, start: Weights
 ) -> Stepper:
     """The fast steps cannot call an objective: one holds no whole gradient, and one runs no
     Python."""
     kan, hidden = model.spec.kan, model.spec.hidden
-    if not objective and model.device.type == "cuda":
-        return graphed_stepper(model, loss, optimizer)
-    if not objective and (kan == "bspline" or (kan == "linear" and not hidden)):
+    compiled = kan == "bspline" or (kan == "linear" and not hidden)
+    if compiled and not objective and model.device.type == "cpu":
         from fedkanecoc.training.compiled_steps import CompiledStepper
 
-        return CompiledStepper(model, loss, optimizer)
+        return CompiledStepper(model, loss, optimizer, start)
+    model.set_weights(start)
+    if not objective and model.device.type == "cuda":
+        return graphed_stepper(model, loss, optimizer)
     return AutogradStepper(model, loss, optimizer, objective)

@@ -22,8 +22,9 @@ class Loss(NamedTuple):
 
 
 class Stepper(Protocol):
-    def steps(self, inputs: Tensor, labels: Tensor, size: int, rate: float) -> Tensor | float:
-        """One for each `size` rows. Gives the sum of the rows' losses."""
+    def steps(self, inputs: Tensor, labels: Tensor, size: int, rate: float, final: bool) -> Tensor | float:
+        """One for each `size` rows, and if `final` none after them. Gives the sum of the rows'
+        losses."""
 
     def finish(self) -> None:
         """Bring the model up to date."""
@@ -41,7 +42,7 @@ class AutogradStepper:
         # On the device, so that no step waits for a GPU.
         self.rate, self.total = (torch.zeros((), device=model.device) for _ in range(2))
 
-    def steps(self, inputs: Tensor, labels: Tensor, size: int, rate: float) -> Tensor:
+    def steps(self, inputs: Tensor, labels: Tensor, size: int, rate: float, final: bool) -> Tensor:
         self.rate.fill_(rate)
         self.total.zero_()
         for batch, classes in zip(inputs.split(size), labels.split(size), strict=True):
