@@ -34,12 +34,13 @@ def pfl() -> None:
     if not _PFL.exists():
         show("A round of 100 clients against pfl", "not measured: run make benchmark")
         return
-    values = {"preset": "paper-fedavg", "clients": 100, "rounds": 6, "device": "cpu"}
-    ours = run("paper-fedavg --clients 100 --rounds 6").step_seconds
     cores = usable_cores(resolve({}))
-    for steps in ("autograd", "compiled"):
-        best = min(_pfl_seconds(values, steps, workers, cores // workers) for workers in {1, cores})
-        show_ratio(f"A round of 100 clients against pfl with {steps} steps", best, ours)
+    for preset in ("paper-fedavg", ""):
+        values = {"preset": preset, "clients": 100, "rounds": 10, "device": "cpu"}
+        ours = run(f"{preset} --clients 100 --rounds 10").step_seconds
+        for steps in ("autograd", "compiled"):
+            best = min(_pfl_seconds(values, steps, count, cores // count) for count in {1, cores})
+            show_ratio(f"100 clients of {preset or 'the default'}; pfl, {steps} steps", best, ours)
 
 
 def _stock_seconds(rounds: int) -> float:

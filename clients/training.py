@@ -41,7 +41,9 @@ def train_round(task: Task, state: RecordDict) -> Outcome:
         )
     class_weights = cast(list[float], task.config.get(keys.CLASS_WEIGHTS, []))
     recipe = make_recipe(settings, model.spec, class_weights)
-    trainer = Trainer(model, shard.inputs(model), shard.labels, recipe, objective, task.views(keys.ARRAYS))
+    trainer = Trainer(
+        model, shard.inputs(model), shard.labels, recipe, objective, task.views(keys.ARRAYS)
+    )
     rng = generator(settings.seed, "batches", server_round, task.client)
     progress = (server_round - 1) / settings.rounds
     for epoch in range(1, settings.local_epochs + 1):

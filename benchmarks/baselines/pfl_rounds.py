@@ -27,6 +27,8 @@ from pfl.model.pytorch import PyTorchModel
 from fedkanecoc.data.datasets import load_dataset
 from fedkanecoc.data.partition import make_shards
 from fedkanecoc.factory import make_model, make_recipe
+from fedkanecoc.fitting.pooled import PooledRows
+from fedkanecoc.fitting.start import fit_start
 from fedkanecoc.hardware import reuse_freed_memory
 from fedkanecoc.models.classifier import Classifier
 from fedkanecoc.training.loop import Trainer
@@ -36,11 +38,11 @@ from simulations.configuration import resolve
 class Clock(TrainingProcessCallback):
     """Also predicts the validation split, as our rounds do, shared among pfl's workers."""
 
-    def __init__(self, bank: Classifier, images: np.ndarray) -> None:
-        self.bank, self.images = bank, images[distributed.global_rank :: distributed.world_size]
+    def __init__(self, bank: Classifier, inputs: torch.Tensor) -> None:
+        self.bank, self.inputs = bank, inputs[distributed.global_rank :: distributed.world_size]
 
     def after_central_iteration(self, *_: Any, **__: Any) -> tuple[bool, Metrics]:
-        self.bank.predict_proba(self.images)
+        self.bank.head.probabilities(self.bank.bank_logits(self.inputs))
         print(f"pfl round at {time.time()}", flush=True)
         return False, Metrics()
 
@@ -51,22 +53,23 @@ def main(values: str, steps: str) -> None:
     settings = resolve(json.loads(values))
     dataset = load_dataset(settings)
     bank, train = make_model(settings, dataset), dataset.train
-    bank.loss = lambda images, labels: bank.head.losses(bank(images.byte()), labels.long()).mean()
+    pooled, recipe = PooledRows(train.images, train.labels, 1), make_recipe(settings, bank.spec)
+    fit_start(bank, pooled.ask, np.random.default_rng(0), closed_form=False, balance=False)
+    inputs = pooled.inputs(bank).flatten(1).numpy()
+    bank.loss = lambda x, labels: bank.head.losses(bank.bank(x.byte()), labels.long()).mean()
     bank.metrics = lambda *_, **__: {}
     shards = make_shards(train.labels, settings)
-    users = [(train.images[rows], train.labels[rows]) for rows in shards]
+    users = [(inputs[rows], train.labels[rows]) for rows in shards]
     data = FederatedDataset(
         lambda user: Dataset(users[user]),
         get_user_sampler("minimize_reuse", list(range(len(users)))),
         {user: len(rows) for user, rows in enumerate(shards)},
     )
-    adam = partial(torch.optim.Adam, fused=True)
-    model = PyTorchModel(bank, adam, torch.optim.SGD(bank.parameters(), 1))
+    local = partial(torch.optim.Adam, fused=True) if recipe.optimizer == "adam" else torch.optim.SGD
+    model = PyTorchModel(bank, local, torch.optim.SGD(bank.parameters(), 1))
 
     def our_steps(user: Dataset, *_: Any, **__: Any) -> LocalResultMetaData:
-        Trainer(bank, *user.raw_data, make_recipe(settings, bank.spec)).epoch(
-            np.random.default_rng(0)
-        )
+        Trainer(bank, *user.raw_data, recipe).epoch(np.random.default_rng(0), final=True)
         return LocalResultMetaData(num_steps=-(-len(user) // settings.batch_size))
 
     if steps == "compiled":
@@ -75,9 +78,9 @@ def main(values: str, steps: str) -> None:
         NNAlgorithmParams(settings.rounds, 10**6, len(users), val_cohort_size=None),
         SimulatedBackend(data, None, [WeightByDatapoints()]),
         model,
-        NNTrainHyperParams(settings.batch_size, 1, settings.learning_rate),
+        NNTrainHyperParams(settings.batch_size, 1, recipe.learning_rate),
         NNEvalHyperParams(settings.batch_size),
-        [Clock(bank, dataset.val.images)],
+        [Clock(bank, bank.inputs(torch.tensor(dataset.val.images)))],
         send_metrics_to_platform=False,
     )
 

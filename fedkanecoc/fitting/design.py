@@ -36,7 +36,9 @@ class Design:
             return functional.embedding(inputs.int(), self.table).flatten(1)
         # By each ring's histogram, since whole numbers add up alike in any order.
         counts = self.table.new_zeros(len(inputs), len(self.shares) * len(self.table))
-        counts.scatter_add_(1, self.groups * len(self.table) + inputs, counts.new_ones(inputs.shape))
+        counts.scatter_add_(
+            1, self.groups * len(self.table) + inputs, counts.new_ones(inputs.shape)
+        )
         return (counts.unflatten(1, (len(self.shares), -1)) @ self.table * self.shares).flatten(1)
 
     def edge_weights(self, solution: Tensor) -> Tensor:

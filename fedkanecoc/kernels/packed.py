@@ -94,4 +94,9 @@ class PackedLayer:
         for parameter, places in zip(parameters, self.places, strict=False):
             rows = np.arange(0, parameter.size, len(places))
             for number, tile in enumerate(self.weights):
-                yield parameter.reshape(-1), rows[number * lanes :][:lanes], tile.reshape(-1), places
+                yield (
+                    parameter.reshape(-1),
+                    rows[number * lanes :][:lanes],
+                    tile.reshape(-1),
+                    places,
+                )

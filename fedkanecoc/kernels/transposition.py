@@ -48,7 +48,9 @@ def _square(_: Any, source: Any, rows: Any, i: Any, target: Any, columns: Any, j
         lines = [builder.load(address, align=4) for address in addresses(0, values[5])]
         for _ in range(3):  # three perfect shuffles of 64 numbers are a transposition
             pairs = zip(lines[:4], lines[4:], strict=True)
-            lines = [builder.shuffle_vector(*pair, half) for pair in pairs for half in (_LOW, _HIGH)]
+            lines = [
+                builder.shuffle_vector(*pair, half) for pair in pairs for half in (_LOW, _HIGH)
+            ]
         for line, address in zip(lines, addresses(3, values[2]), strict=True):
             builder.store(line, address, align=4)
 

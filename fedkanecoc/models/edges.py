@@ -33,7 +33,9 @@ class EdgeLayer(nn.Module):
 
     def plain_table(self) -> Tensor:
         """A pixel has 256 values, so its terms are an exact table."""
-        return self.plain_terms(on_grid(torch.arange(256, dtype=self.weight.dtype, device=self.weight.device)))
+        return self.plain_terms(
+            on_grid(torch.arange(256, dtype=self.weight.dtype, device=self.weight.device))
+        )
 
     def centres(self) -> Tensor:
         """What is taken from each term."""

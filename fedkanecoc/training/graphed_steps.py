@@ -51,7 +51,11 @@ class GraphedStepper(AutogradStepper):
         state = [*(weight.data for weight in self.named.values()), *self.state()]
         before = [tensor.clone() for tensor in state]
         # Autograd's own thread would mix other clients' kernels into the recording.
-        with _recording, torch.cuda.device(device), torch.autograd.set_multithreading_enabled(False):
+        with (
+            _recording,
+            torch.cuda.device(device),
+            torch.autograd.set_multithreading_enabled(False),
+        ):
             self.descend(*batch)  # fills the caches, which a recording cannot do
             with torch.cuda.stream(_side_stream(device)):
                 graph.capture_begin(capture_error_mode="relaxed")  # other clients keep training

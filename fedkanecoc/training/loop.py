@@ -62,7 +62,9 @@ class Trainer:
         self.loss = Loss(
             *(torch.as_tensor(x.astype(np.float32), device=model.device) for x in (prior, weights))
         )
-        self.stepper = _fastest_stepper(model, self.loss, recipe.optimizer, objective, start or model.weights())
+        self.stepper = _fastest_stepper(
+            model, self.loss, recipe.optimizer, objective, start or model.weights()
+        )
 
     def epoch(self, rng: np.random.Generator, progress: float = 0, final: bool = False) -> float:
         """One pass over the rows, in an order drawn from `rng`. Gives the mean loss per bit.

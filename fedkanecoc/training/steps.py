@@ -22,7 +22,9 @@ class Loss(NamedTuple):
 
 
 class Stepper(Protocol):
-    def steps(self, inputs: Tensor, labels: Tensor, size: int, rate: float, final: bool) -> Tensor | float:
+    def steps(
+        self, inputs: Tensor, labels: Tensor, size: int, rate: float, final: bool
+    ) -> Tensor | float:
         """One for each `size` rows, and if `final` none after them. Gives the sum of the rows'
         losses."""
 

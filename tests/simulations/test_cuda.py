@@ -33,7 +33,9 @@ def test_a_whole_run_on_the_gpu_agrees_with_the_cpu(tmp_path, values):
     np.testing.assert_allclose(on_gpu, on_cpu, atol=0.02)
 
 
-@pytest.mark.parametrize("values", [{}, {"features": "pixels"}, {"preset": "paper-fedavg"}], ids=str)
+@pytest.mark.parametrize(
+    "values", [{}, {"features": "pixels"}, {"preset": "paper-fedavg"}], ids=str
+)
 def test_a_gpu_gives_one_model_for_any_number_of_workers(tmp_path, values):
     values = write_medmnist(tmp_path, rows=400) | values | {"device": "cuda"}
     runs = [simulate(tmp_path / str(count), values | {"workers": count}) for count in (1, 4)]
