@@ -49,8 +49,8 @@ def _stock_seconds(rounds: int) -> float:
     dataset = load_dataset(settings)
     task = {
         "data": settings.data_dir,
-        "columns": torch.tensor(make_spec(settings, dataset).codebook).T,
-        "shards": [rows.tolist() for rows in make_shards(dataset.train.labels, settings)],
+        "columns": torch.tensor(make_spec(settings, dataset.schema).codebook).T,
+        "shards": [rows.tolist() for rows in make_shards(dataset.train, settings)],
     }
     module = "benchmarks.baselines.stock_flower"
     apps = {"serverapp": f"{module}:server", "clientapp": f"{module}:client"}

@@ -15,7 +15,7 @@ from fedkanecoc.data.datasets import load_dataset
 from fedkanecoc.factory import make_model, make_recipe
 from fedkanecoc.hardware import one_thread_per_operation, reuse_freed_memory
 from fedkanecoc.settings import Settings
-from fedkanecoc.training.centralized import train_epochs
+from fedkanecoc.training.groups import GroupTrainer
 from simulations.configuration import resolve
 from simulations.resources import usable_cores
 
@@ -46,9 +46,9 @@ def prediction() -> None:
     with torch.no_grad():
         for images, _ in bloodmnist_batches(settings.data_dir, split="test"):
             torch.cat([network(images.flatten(1)) for network in networks], dim=1)
-    baseline, model, times = time.perf_counter() - started, make_model(settings, dataset), []
+    baseline, model, times = time.perf_counter() - started, make_model(settings, dataset.schema), []
     for _ in range(5):
-        model.predict_proba(dataset.test.images)
+        model.predict_proba(dataset.test.examples)
         times.append(time.perf_counter())
     show_ratio("Predicting the test split with paper-ecoc", baseline, median_step(times))
 
@@ -79,12 +79,11 @@ def _compare(work: str, values: dict[str, Any], whole: bool = False) -> None:
 
 def _product_seconds(settings: Settings, epochs: int) -> float:
     dataset = load_dataset(settings)
-    model, train = make_model(settings, dataset).to(settings.device), dataset.train
+    model, train = make_model(settings, dataset.schema).to(settings.device), dataset.train
     recipe = make_recipe(settings, model.spec)
     with one_thread_per_operation():
-        losses = train_epochs(
-            model, train.images, train.labels, recipe, epochs=epochs, seed=0, workers=_CORES
-        )
+        trainer = GroupTrainer(model, train.examples, train.labels, recipe, _CORES)
+        losses = (trainer.epoch(number, epochs, seed=0) for number in range(1, epochs + 1))
         return median_step(time.perf_counter() for _ in losses)
 
 

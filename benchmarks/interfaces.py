@@ -28,7 +28,7 @@ def commands() -> None:
             seconds, _ = timed([COMMAND, *arguments.split(), "--out", Path(folder, str(number))])
             show(arguments, f"{seconds:9.1f} s")
         model = load_model(Path(folder, "0", "model.safetensors"))
-    images = load_dataset(resolve({})).test.images
+    images = load_dataset(resolve({})).test.examples
     for count, repeats in ((1, 50), (len(images), 4), (10 * len(images), 2)):
         batch, times = np.resize(images, (count, *images.shape[1:])), []
         for _ in range(repeats):

@@ -10,7 +10,6 @@ from torch import Tensor
 from clients.shard import own_shard
 from fedkanecoc import messages as keys
 from fedkanecoc import npy
-from fedkanecoc.data.datasets import load_dataset
 from fedkanecoc.hardware import pick_device
 from fedkanecoc.models.classifier import Classifier
 from fedkanecoc.models.spec import ModelSpec
@@ -26,7 +25,7 @@ class Task:
         self.settings, self.spec = _parse(self.text(keys.SETTINGS), self.text(keys.SPEC))
         self.client = int(context.node_config[keys.CLIENT])
         self.device = pick_device(self.settings.device, self.client)
-        self.shard = own_shard(load_dataset(self.settings), self.settings, self.client)
+        self.shard = own_shard(context.run_id, self.settings, self.client)
 
     def text(self, key: str) -> str:
         return str(self.config[key])

@@ -6,11 +6,11 @@ from dataclasses import replace
 import torch
 
 from fedkanecoc.codes.codebooks import make_codebook
-from fedkanecoc.data.datasets import Dataset
 from fedkanecoc.errors import RunError
 from fedkanecoc.fitting.design import Design
 from fedkanecoc.models.classifier import Classifier
 from fedkanecoc.models.spec import ModelSpec
+from fedkanecoc.schema import Schema
 from fedkanecoc.seeds import generator
 from fedkanecoc.settings import Settings
 from fedkanecoc.training.loop import Recipe
@@ -22,19 +22,19 @@ MAX_COLUMNS = 8192  # of the closed form: 134 MB of sums from each client
 _RATE, _REFINING_RATE, _ADAM_RATE = 300, 60, 1e-3
 
 
-def make_spec(settings: Settings, dataset: Dataset) -> ModelSpec:
+def make_spec(settings: Settings, schema: Schema) -> ModelSpec:
+    if len(schema.class_names) < 2:
+        raise RunError(f"dataset: all rows are of the one class {schema.class_names[0]!r}.")
     codebook = None
     if settings.head == "ecoc":
         rng = generator(settings.seed, "codebook")
-        rows = make_codebook(settings.codebook, len(dataset.class_names), settings.bits, rng)
+        rows = make_codebook(settings.codebook, len(schema.class_names), settings.bits, rng)
         codebook = tuple(map(tuple, rows.tolist()))
-    symmetric = settings.augment and dataset.can_turn
+    symmetric = settings.augment and schema.can_turn
     in_rings = symmetric and settings.closed_form and settings.features == "pixels"
     return ModelSpec(
-        image_shape=dataset.train.images.shape[1:],
-        class_names=dataset.class_names,
+        **vars(schema),
         codebook=codebook,
-        value_range=dataset.value_range,
         decoding=settings.decoding,
         kan=settings.kan,
         hidden=settings.hidden_widths,
@@ -42,14 +42,15 @@ def make_spec(settings: Settings, dataset: Dataset) -> ModelSpec:
         order=settings.order,
         scale=settings.scale and settings.kan == "bspline",
         centred=settings.centred,
-        feature_count=settings.feature_count if settings.features == "filters" else 0,
+        feature_count=settings.feature_count
+        * (settings.features == "filters" and not schema.columns),
         symmetric=symmetric,
     )
 
 
-def make_model(settings: Settings, dataset: Dataset) -> Classifier:
+def make_model(settings: Settings, schema: Schema) -> Classifier:
     """The model at its random weights, before `fit_start`."""
-    spec = make_spec(settings, dataset)
+    spec = make_spec(settings, schema)
     with torch.device("meta"):
         size = count_parameters(
             Classifier(replace(spec, refinements=len(settings.refinement_rounds)), None)

@@ -28,3 +28,8 @@ def _mean_auc(one_hot: np.ndarray, scores: np.ndarray) -> float:
     positives = one_hot.sum(axis=0)
     wins = (rankdata(scores, axis=0) * one_hot).sum(axis=0) - positives * (positives + 1) / 2
     return float(np.mean(wins / (positives * (len(scores) - positives))))
+
+
+def confusion(labels: np.ndarray, predicted: np.ndarray, classes: int) -> np.ndarray:
+    """True x predicted."""
+    return np.bincount(labels * classes + predicted, minlength=classes**2).reshape(classes, -1)

@@ -11,10 +11,11 @@ from typing import Annotated, Any, Literal, Self, get_origin
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from fedkanecoc import plugins
-from fedkanecoc.data.catalogue import catalogue, supported_names
+from fedkanecoc.data.catalogue import SIZES, catalogue, supported_names
 from fedkanecoc.errors import RunError
 
 MAX_DEPTH, MAX_WIDTH, MAX_REFINEMENTS = 20, 10_000, 8
+FILE_KINDS = {".npz": "npz", ".csv": "table", ".tsv": "table", ".txt": "table"}
 STRATEGIES = ("fedavg", "fedavgm", "fedadam", "fedyogi", "fedprox", "scaffold", "oneshot")
 
 
@@ -32,6 +33,8 @@ _SHARDED = {"mode": "federated local"}
 _ALONE = {"mode": "centralized local"}
 _ECOC = {"head": "ecoc"}
 _BSPLINE = {"kan": "bspline"}
+_TABLE = {"data": "table"}
+_IMAGES = {"data": "not table"}
 _FLOWER = {"engine": "flower"}
 
 
@@ -56,17 +59,36 @@ class Settings(BaseModel):
         ge=0, lt=2**63)] = 0
 
     dataset: Annotated[str, _setting("Data",
-        "A single-label 2D MedMNIST set, or digits, which needs no download.")] = "bloodmnist"
+        "A single-label 2D MedMNIST set; digits, which needs no download; or the path of your own "
+        "npz file, image folder or CSV table.")] = "bloodmnist"
     data_dir: Annotated[str, _setting("Data",
         "Folder of the MedMNIST files. If empty, FEDKANECOC_DATA_DIR, else ~/.medmnist.")] = ""
     image_size: Annotated[int, _setting("Data",
-        "Which MedMNIST file: 28, 64, 128 or 224 pixels a side.")] = 28
+        "Pixels a side: which MedMNIST file (28, 64, 128 or 224), or what a folder's images are "
+        "resized to.", {"data": "medmnist folder"}, ge=4, le=512)] = 28
+    crop: Annotated[int, _setting("Data",
+        "Cut a central square of this many pixels from each image first. If 0, take it whole.",
+        {"data": "folder"}, ge=0, le=100_000)] = 0
+    turnable: Annotated[bool, _setting("Data",
+        "Your images keep their label when flipped or turned, as cells do.",
+        {"data": "folder npz"})] = False
+    label_column: Annotated[str, _setting("Data",
+        "The column with the classes. If empty, label.", _TABLE)] = ""
+    site_column: Annotated[str, _setting("Data",
+        "The column with each row's site. Each site becomes a client.", _TABLE)] = ""
+    ignore_columns: Annotated[str, _setting("Data",
+        "Columns to leave out, such as name,date.", _TABLE)] = ""
+    split_seed: Annotated[int, _setting("Data",
+        "Fixes the splits that the data lacks. seed leaves them alone, so that runs share a test "
+        "split.", {"data": "not medmnist"}, ge=0, lt=2**63)] = 0
 
     clients: Annotated[int, _setting("Clients",
-        "How many clients share the training rows.", _SHARDED, ge=1, le=100_000)] = 10
-    partition: Annotated[Literal["dirichlet", "iid", "classes", "quantity"], _setting("Clients",
+        "How many clients share the training rows.", _SHARDED | {"partition": "not natural"},
+        ge=1, le=100_000)] = 10
+    partition: Annotated[Literal["dirichlet", "iid", "classes", "quantity", "natural"], _setting(
+        "Clients",
         "How rows are split: each class by one Dirichlet draw, evenly at random, a few classes "
-        "per client, or in Dirichlet-drawn sizes.", _SHARDED)] = "dirichlet"
+        "per client, in Dirichlet-drawn sizes, or by site.", _SHARDED)] = "dirichlet"
     alpha: Annotated[float, _setting("Clients",
         "The Dirichlet concentration. Smaller is more skewed.",
         _SHARDED | {"partition": "dirichlet quantity"}, ge=1e-9, le=1e12)] = 0.1
@@ -91,9 +113,10 @@ class Settings(BaseModel):
     decoding: Annotated[Literal["soft", "hamming"], _setting("Model",
         "Weigh each bit by its confidence, or threshold it as the paper does.", _ECOC)] = "soft"
     features: Annotated[Literal["filters", "pixels"], _setting("Model",
-        "What the KANs read: a frozen filter bank that they share, or raw pixels.")] = "filters"
+        "What the KANs read: a frozen filter bank that they share, or raw pixels.",
+        _IMAGES)] = "filters"
     feature_count: Annotated[int, _setting("Model",
-        "How many features the filter bank gives.", {"features": "filters"},
+        "How many features the filter bank gives.", _IMAGES | {"features": "filters"},
         ge=1, le=20_000)] = 640
     kan: Annotated[Literal["bspline", "fast", "faster", "linear"], _setting("Model",
         "Edge functions: B-splines, FastKAN's Gaussians, FasterKAN's tanh bumps, or straight "
@@ -133,7 +156,7 @@ class Settings(BaseModel):
         "Whether the learning rate falls towards 0 over the rounds or epochs.", _STEPS)] = "cosine"
     augment: Annotated[bool, _setting("Training",
         "Treat an image's flips and quarter turns alike, in the data sets where they keep the "
-        "label.")] = True
+        "label.", _IMAGES)] = True
     balance_classes: Annotated[bool, _setting("Training",
         "Weigh each row inversely to its class's size among all clients' rows.")] = True
     logit_adjustment: Annotated[bool, _setting("Training",
@@ -172,6 +195,8 @@ class Settings(BaseModel):
         "The most cores to use; 0 for all. It never changes the result.", ge=0)] = 0
     device: Annotated[Literal["auto", "cpu", "cuda"], _setting("Machine",
         "Where to train. auto takes a GPU if there is one.")] = "auto"
+    tensorboard: Annotated[bool, _setting("Machine",
+        "Also log each round or epoch for TensorBoard, in the run folder.")] = False
     ray_address: Annotated[str, _setting("Machine",
         "HOST:PORT of a Ray cluster that this machine is a node of. If empty, a private Ray is "
         "started.", _FLOWER)] = ""
@@ -192,6 +217,22 @@ class Settings(BaseModel):
 
     def to_dict(self) -> dict[str, Any]:
         return self.model_dump(by_alias=True)
+
+    @property
+    def data(self) -> str:
+        """The kind of `dataset`: digits, medmnist, npz, table or folder."""
+        if not (path := Path(self.dataset)).is_absolute():
+            return "digits" if self.dataset == "digits" else "medmnist"
+        return FILE_KINDS.get(path.suffix.lower(), "folder")
+
+    @property
+    def data_name(self) -> str:
+        """Without the folders, which say more about a machine than about the data."""
+        return Path(self.dataset).name
+
+    @property
+    def ignored(self) -> list[str]:
+        return [name.strip() for name in self.ignore_columns.split(",") if name.strip()]
 
     @property
     def hidden_widths(self) -> tuple[int, ...]:
@@ -233,24 +274,20 @@ class Settings(BaseModel):
     @field_validator("dataset")
     @classmethod
     def _is_known_dataset(cls, name: str) -> str:
-        name = name.lower()
-        if name == "digits" or name in supported_names():
-            return name
-        problem = "multi-label and 3D sets are not supported" if name in catalogue() else "unknown"
-        raise ValueError(f"{problem}; choose from digits, {', '.join(supported_names())}")
+        if name.lower() in ("digits", *supported_names()):
+            return name.lower()
+        # A full path may be another machine's.
+        if name and ((path := Path(os.path.expanduser(name))).is_absolute() or path.exists()):
+            return os.path.abspath(path)
+        if name.lower() in catalogue():
+            raise ValueError("multi-label and 3D sets are not supported")
+        raise ValueError(f"no such file or folder, nor digits, {', '.join(supported_names())}")
 
     @field_validator("data_dir")
     @classmethod
     def _absolute_folder(cls, folder: str) -> str:
         folder = folder or os.environ.get("FEDKANECOC_DATA_DIR") or "~/.medmnist"
         return str(Path(os.path.expanduser(folder)).absolute())
-
-    @field_validator("image_size")
-    @classmethod
-    def _is_published_size(cls, size: int) -> int:
-        if size not in (28, 64, 128, 224):
-            raise ValueError("should be 28, 64, 128 or 224")
-        return size
 
     @field_validator("hidden", mode="before")
     @classmethod
@@ -292,6 +329,8 @@ class Settings(BaseModel):
 
     @model_validator(mode="after")
     def _is_possible(self) -> Self:
+        if self.data == "medmnist" and self.image_size not in SIZES:
+            raise ValueError("image-size: should be 28, 64, 128 or 224 for a MedMNIST set")
         if self.scale and self.kan == "bspline" and self.mode == "federated":
             raise ValueError(
                 "scale: not possible in federated mode, because averaging a scale and its "

@@ -4,17 +4,17 @@ import os
 import signal
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
 from fedkanecoc import __version__
 from fedkanecoc.errors import RunError
-from simulations.configuration import preset_names, read_source, resolve, unused_notes
-from simulations.engines import run_on_engine
+from simulations.api import simulate
+from simulations.configuration import preset_names
 from simulations.flags import given, with_setting_flags
-from simulations.reports.terminal import plain_console, progress_bar, show_result
-from simulations.run_folder import RunFolder, choose_path, label_of
+from simulations.reports.terminal import plain_console, show_result
+from simulations.run_folder import RunFolder, taken
 from simulations.sweeps.comparison import make_comparison
 from simulations.sweeps.plan import MAX_CELLS, SWEEP_PRESETS, make_plan, read_sweep
 
@@ -30,6 +30,19 @@ SweepFolder = Annotated[
 Seeds = Annotated[
     int | None, typer.Option(metavar="N", min=1, max=MAX_CELLS, help="Use the seeds 0 to N - 1.")
 ]
+Model = Annotated[Path, typer.Argument(metavar="DIR", help="A run folder, or its model file.")]
+Refer = Annotated[
+    float | None,
+    typer.Option(
+        metavar="SHARE",
+        min=0,
+        max=1,
+        help="Refer to a person what is as uncertain as this share of the validation split.",
+    ),
+]
+_data_flags = with_setting_flags(
+    ["dataset", "data-dir", "image-size", "label-column", "split-seed"]
+)
 
 
 @app.callback(invoke_without_command=True)
@@ -43,7 +56,7 @@ def about(
 
 
 @app.command(epilog=_PRESETS)
-@with_setting_flags
+@with_setting_flags()
 def run(
     source: Annotated[str | None, typer.Argument(metavar="[PRESET|FILE.toml]")] = None,
     out: Annotated[
@@ -53,19 +66,13 @@ def run(
     **flags: Any,
 ) -> None:
     """Train and score one model. With no options: 10 skewed clients on BloodMNIST."""
-    explicit = read_source(source) | given(flags)
-    settings = resolve(explicit)
-    folder = RunFolder(choose_path(out, label_of(settings)))
-    with progress_bar() as reporter:
-        for note in unused_notes(settings, explicit):
-            reporter.note(note)
-        run_on_engine(settings, folder, reporter)
-    show_result(folder)
-    plain_console().print(f"Results: {folder.path}")
+    path = simulate(source, out=out, **given(flags)).path
+    show_result(RunFolder(path))
+    plain_console().print(f"Results: {path}")
 
 
 @app.command(epilog=_SWEEP_PRESETS)
-@with_setting_flags
+@with_setting_flags()
 def sweep(
     source: Annotated[str, typer.Argument(metavar="PRESET|FILE.toml")],
     out: SweepFolder = None,
@@ -84,7 +91,7 @@ def sweep(
 
 
 @app.command(epilog=_SWEEP_PRESETS)
-@with_setting_flags
+@with_setting_flags()
 def compare(
     source: Annotated[str | None, typer.Argument(metavar="[PRESET|FILE.toml]")] = None,
     out: SweepFolder = None,
@@ -96,6 +103,79 @@ def compare(
     from simulations.sweeps.command import carry_out
 
     carry_out(plan, out, gaps=True)
+
+
+@app.command()
+def predict(
+    model: Model,
+    inputs: Annotated[
+        list[Path],
+        typer.Argument(metavar="INPUT...", help="Images, folders of them, npz files or tables."),
+    ],
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE.csv", help="A new file. Default: standard output.")
+    ] = None,
+    refer: Refer = None,
+) -> None:
+    """Classify new examples: a row each with the class, its confidence and its margin."""
+    if out and out.exists():
+        raise taken(out)
+    from simulations.usage.predict import predict
+
+    predict(model, inputs, refer, out)
+
+
+@app.command()
+@_data_flags
+def evaluate(
+    model: Model,
+    dataset_: Annotated[
+        str | None, typer.Argument(metavar="[DATA]", help="As --dataset. Default: the run's own.")
+    ] = None,
+    split: Annotated[
+        Literal["train", "val", "test"] | None,
+        typer.Option(help="Default: the test split, or all rows of other data without one."),
+    ] = None,
+    refer: Refer = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, with all digits.")] = False,
+    **flags: Any,
+) -> None:
+    """Score a model on labelled data."""
+    from simulations.usage.evaluate import evaluate
+
+    evaluate(model, given(flags) | given({"dataset": dataset_}), split, refer, as_json)
+
+
+@app.command()
+@_data_flags
+def explain(
+    model: Model,
+    inputs: Annotated[
+        list[Path] | None, typer.Argument(metavar="[INPUT...]", help="As for predict.")
+    ] = None,
+    bit: Annotated[int, typer.Option(metavar="N", min=0, help="Whose edges to draw.")] = 0,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE.html", help="Default: explain.html in DIR.")
+    ] = None,
+    **flags: Any,
+) -> None:
+    """Write a page of what a model has learned, and of why it classifies an input as it does."""
+    if out and out.exists():
+        raise taken(out)
+    from simulations.usage.explain import explain
+
+    explain(model, inputs or [], given(flags), bit, out)
+
+
+@app.command()
+def report(path: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
+    """Show a finished run's scores, and write its report.html again."""
+    from simulations.reports.run_page import write_run_page
+
+    folder = RunFolder(path.absolute())
+    write_run_page(folder, folder.result())
+    show_result(folder)
+    plain_console().print(f"Report: {folder.path / 'report.html'}")
 
 
 def main() -> None:

@@ -38,6 +38,8 @@ def resolve(explicit: Mapping[str, Any]) -> Settings:
     values = _preset_values(explicit.get("preset", "")) | dict(explicit)
     if str(values.get("mode", "federated")).lower() == "federated" and "scale" not in explicit:
         values.pop("scale", None)  # so that a centralized preset can be federated
+    if values.get("site-column"):
+        values.setdefault("partition", "natural")
     return Settings.parse(values)
 
 

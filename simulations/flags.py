@@ -1,7 +1,7 @@
 """A `--flag` for every setting, made from its one definition."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
 import typer
@@ -11,14 +11,19 @@ from fedkanecoc.settings import describe, setting_names
 Command = TypeVar("Command", bound=Callable[..., None])
 
 
-def with_setting_flags(command: Command) -> Command:
-    """Have Typer fill the command's `**flags`, with None for each flag that was not given."""
-    signature = inspect.signature(command)
-    own = [p for p in signature.parameters.values() if p.kind is not p.VAR_KEYWORD]
-    flags = [_flag(name) for name in setting_names()]
-    command.__signature__ = signature.replace(parameters=own + flags)  # type: ignore[attr-defined]
-    command.__annotations__ = {p.name: p.annotation for p in own + flags}
-    return command
+def with_setting_flags(names: Sequence[str] = ()) -> Callable[[Command], Command]:
+    """Have Typer fill a command's `**flags` with these settings, or with all. A flag that was
+    not given is None."""
+
+    def decorate(command: Command) -> Command:
+        signature = inspect.signature(command)
+        own = [p for p in signature.parameters.values() if p.kind is not p.VAR_KEYWORD]
+        flags = [_flag(name) for name in names or setting_names()]
+        command.__signature__ = signature.replace(parameters=own + flags)  # type: ignore[attr-defined]
+        command.__annotations__ = {p.name: p.annotation for p in own + flags}
+        return command
+
+    return decorate
 
 
 def given(flags: Mapping[str, Any]) -> dict[str, Any]:

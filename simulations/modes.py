@@ -11,15 +11,13 @@ from flwr.app import ConfigRecord
 from flwr.serverapp import Grid
 
 from fedkanecoc import messages as keys
-from fedkanecoc.data.datasets import Split
+from fedkanecoc.data.splits import Split
 from fedkanecoc.errors import RunError
-from fedkanecoc.factory import make_recipe
-from fedkanecoc.fitting.pooled import PooledRows
 from fedkanecoc.fitting.start import Ask, Start, fit_start
 from fedkanecoc.models.classifier import Classifier
 from fedkanecoc.seeds import generator
 from fedkanecoc.settings import Settings
-from fedkanecoc.training.centralized import train_epochs
+from fedkanecoc.training.centralized import CentralRun
 from simulations.resources import usable_cores
 from strategies.exchange import Link
 from strategies.fedavg import PerBitFedAvg
@@ -116,22 +114,8 @@ def local(model: Classifier, settings: Settings, train: Split, shards: list[np.n
 
 
 def _alone(model: Classifier, settings: Settings, split: Split, client: int = 0) -> Progress:
-    rows = PooledRows(split.images, split.labels, usable_cores(settings))
-    class_weights, error = _start(model, settings, rows.ask)
-    if settings.strategy == "oneshot":
-        yield model, {"train_loss": error}
-        return
-    losses = train_epochs(
-        model,
-        rows.inputs(model),
-        split.labels,
-        make_recipe(settings, model.spec, class_weights),
-        epochs=settings.epochs,
-        seed=settings.seed,
-        client=client,
-        workers=usable_cores(settings),
-    )
-    yield from ((model, {"train_loss": loss}) for loss in losses)
+    run = CentralRun(model, settings, split.examples, split.labels, usable_cores(settings), client)
+    yield from ((model, {"train_loss": loss}) for loss in run.epochs())
 
 
 def _start(model: Classifier, settings: Settings, ask: Ask) -> Start:

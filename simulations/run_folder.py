@@ -12,8 +12,11 @@ import tomli_w
 
 from fedkanecoc.errors import RunError
 from fedkanecoc.settings import Settings
+from simulations.configuration import read_toml
+from simulations.spreadsheet import write_rows
 
 FORMAT = 1
+MODEL = "model.safetensors"
 
 
 def choose_path(out: str | Path | None, label: str) -> Path:
@@ -21,7 +24,7 @@ def choose_path(out: str | Path | None, label: str) -> Path:
     if out:
         path = Path(out).expanduser().absolute()
         if path.exists() and (not path.is_dir() or any(path.iterdir())):
-            raise _taken(path)
+            raise taken(path)
         return path
     name = f"{datetime.now():%Y%m%d-%H%M%S}-{label}"
     paths = (Path("runs", f"{name}-{n}" if n > 1 else name).absolute() for n in count(1))
@@ -29,7 +32,7 @@ def choose_path(out: str | Path | None, label: str) -> Path:
 
 
 def label_of(settings: Settings) -> str:
-    return f"{settings.dataset}-{settings.preset or settings.mode}-seed{settings.seed}"
+    return f"{Path(settings.dataset).stem}-{settings.preset or settings.mode}-seed{settings.seed}"
 
 
 class RunFolder:
@@ -43,18 +46,26 @@ class RunFolder:
             with (self.path / "config.toml").open("xb") as file:
                 tomli_w.dump(settings.to_dict(), file)
         except FileExistsError:
-            raise _taken(self.path) from None
+            raise taken(self.path) from None
 
     def append_rows(self, name: str, header: Iterable[str], rows: Iterable[Sequence[Any]]) -> None:
         with (self.path / name).open("a", newline="", encoding="utf-8") as file:
-            writer = csv.writer(file, lineterminator="\n")
-            if file.tell() == 0:
-                writer.writerow(header)
-            writer.writerows(rows)
+            write_rows(file, [header, *rows] if file.tell() == 0 else rows)
 
-    def read_rows(self, name: str) -> list[dict[str, str]]:
+    def read_rows(self, name: str) -> list[list[str]]:
+        """With the header. There are none if the run has no such file."""
+        if not (self.path / name).exists():
+            return []
         with (self.path / name).open(newline="", encoding="utf-8") as file:
-            return list(csv.DictReader(file))
+            return list(csv.reader(file))
+
+    def history(self) -> dict[str, list[float]]:
+        """The columns of `metrics.csv`."""
+        columns = zip(*self.read_rows("metrics.csv"), strict=True)
+        return {name: [float(cell or "nan") for cell in cells] for name, *cells in columns}
+
+    def settings(self) -> Settings:
+        return Settings.parse(read_toml(self.path / "config.toml"))
 
     def write(self, name: str, content: bytes) -> None:
         """Whole or not at all."""
@@ -72,9 +83,22 @@ class RunFolder:
         return (self.path / "result.json").exists()
 
     def result(self) -> dict[str, Any]:
-        result: dict[str, Any] = json.loads((self.path / "result.json").read_bytes())
+        if not self.finished:
+            raise RunError(f"{self.path} has no result.json, so it is not a finished run's folder.")
+        result = self._json("result.json")
+        if result["format"] > FORMAT:
+            raise RunError(f"{self.path} has format {result['format']}; upgrade fedkanecoc.")
         return result
 
+    def analysis(self) -> dict[str, Any]:
+        return self._json("analysis.json")
 
-def _taken(path: Path) -> RunError:
+    def _json(self, name: str) -> dict[str, Any]:
+        try:
+            return json.loads((self.path / name).read_bytes())
+        except ValueError as error:
+            raise RunError(f"{self.path / name} is damaged: {error}") from error
+
+
+def taken(path: Path) -> RunError:
     return RunError(f"out: {path} already exists, and is never overwritten. Choose another.")

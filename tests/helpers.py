@@ -24,10 +24,10 @@ def rng(seed=0):
     return np.random.default_rng(seed)
 
 
-def small_model(bits=6, seed=0, image_shape=(4, 4, 3), **spec):
+def small_model(bits=6, seed=0, shape=(4, 4, 3), **spec):
     """Four classes of 4 x 4 x 3 images. With no bits, under the softmax head."""
     codebook = tuple(map(tuple, make_codebook("random", 4, bits, rng()).tolist())) if bits else None
-    return Classifier(ModelSpec(image_shape, tuple("abcd"), codebook, **spec), rng(seed))
+    return Classifier(ModelSpec(shape, tuple("abcd"), codebook, **spec), rng(seed))
 
 
 def small_rows(count=50):

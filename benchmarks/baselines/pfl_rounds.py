@@ -42,7 +42,7 @@ class Clock(TrainingProcessCallback):
         self.bank, self.inputs = bank, inputs[distributed.global_rank :: distributed.world_size]
 
     def after_central_iteration(self, *_: Any, **__: Any) -> tuple[bool, Metrics]:
-        self.bank.head.probabilities(self.bank.bank_logits(self.inputs))
+        self.bank.probabilities(self.bank.bank_logits(self.inputs))
         print(f"pfl round at {time.time()}", flush=True)
         return False, Metrics()
 
@@ -52,13 +52,13 @@ def main(values: str, steps: str) -> None:
     np.random.seed(0)  # pfl's workers must sample alike
     settings = resolve(json.loads(values))
     dataset = load_dataset(settings)
-    bank, train = make_model(settings, dataset), dataset.train
-    pooled, recipe = PooledRows(train.images, train.labels, 1), make_recipe(settings, bank.spec)
+    bank, train = make_model(settings, dataset.schema), dataset.train
+    pooled, recipe = PooledRows(train.examples, train.labels, 1), make_recipe(settings, bank.spec)
     fit_start(bank, pooled.ask, np.random.default_rng(0), closed_form=False, balance=False)
     inputs = pooled.inputs(bank).flatten(1).numpy()
     bank.loss = lambda x, labels: bank.head.losses(bank.bank(x.byte()), labels.long()).mean()
     bank.metrics = lambda *_, **__: {}
-    shards = make_shards(train.labels, settings)
+    shards = make_shards(train, settings)
     users = [(inputs[rows], train.labels[rows]) for rows in shards]
     data = FederatedDataset(
         lambda user: Dataset(users[user]),
@@ -80,7 +80,7 @@ def main(values: str, steps: str) -> None:
         model,
         NNTrainHyperParams(settings.batch_size, 1, recipe.learning_rate),
         NNEvalHyperParams(settings.batch_size),
-        [Clock(bank, bank.inputs(torch.tensor(dataset.val.images)))],
+        [Clock(bank, bank.inputs(torch.tensor(dataset.val.examples)))],
         send_metrics_to_platform=False,
     )
 

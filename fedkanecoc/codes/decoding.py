@@ -1,4 +1,4 @@
-"""From one logit per bit to class probabilities."""
+"""From one logit per bit to a score per class."""
 
 from collections.abc import Sequence
 
@@ -16,8 +16,8 @@ def row_distances(codebook: np.ndarray) -> np.ndarray:
 def decode(
     logits: np.ndarray, codebook: np.ndarray, decoding: str, erased: Sequence[int] = ()
 ) -> np.ndarray:
-    """Class probabilities, rows x classes. Their argmax is the prediction, so ties go to the
-    lowest class number.
+    """Rows x classes, whose softmax is the probabilities. Their argmax is the prediction, so ties
+    go to the lowest class number.
 
     `soft` ranks codewords by their likelihood under the bits; `hamming` first thresholds each
     logit (above 0 is a one). Bits see the same image and are far from independent, so the
@@ -27,7 +27,7 @@ def decode(
     logits, codebook = (np.delete(array, list(erased), axis=1) for array in (logits, codebook))
     votes = logits if decoding == "soft" else np.where(logits > 0, _HARD_VOTE, -_HARD_VOTE)
     agreement = votes.astype(np.float64) @ codebook.T
-    return softmax(agreement / (2 * row_distances(codebook).mean() or 1))
+    return agreement / (2 * row_distances(codebook).mean() or 1)
 
 
 def softmax(scores: np.ndarray) -> np.ndarray:

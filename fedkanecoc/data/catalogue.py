@@ -2,6 +2,7 @@
 
 import hashlib
 import importlib.util
+import re
 import runpy
 import tempfile
 from functools import cache
@@ -9,8 +10,15 @@ from pathlib import Path
 from typing import Any
 
 from fedkanecoc.errors import RunError
+from fedkanecoc.schema import Schema
 
 _CONNECT_SECONDS, _READ_SECONDS = 4, 60
+# A cell or a patch of skin has no up or left. A chest, an organ or a digit has.
+_WITHOUT_ORIENTATION = {"bloodmnist", "dermamnist", "pathmnist", "tissuemnist"}
+# What was cut from the source photographs. The published images, of up to 224 pixels, are cut.
+_CROPS = {"bloodmnist": (200, 225)}
+
+SIZES = (28, 64, 128, 224)
 
 
 @cache
@@ -30,6 +38,14 @@ def supported_names() -> list[str]:
         for name, entry in catalogue().items()
         if not name.endswith("3d") and "multi-label" not in entry["task"]
     ]
+
+
+def known_schema(path: Path, shape: tuple[int, ...]) -> Schema | None:
+    """If the file is named as one of the sets."""
+    if (name := re.sub(r"_\d+$", "", path.stem)) not in supported_names():
+        return None
+    names, crop = tuple(catalogue()[name]["label"].values()), _CROPS.get(name, (0, 0))
+    return Schema(shape, names, crop=crop, can_turn=name in _WITHOUT_ORIENTATION)
 
 
 def fetch(name: str, image_size: int, folder: Path) -> Path:

@@ -1,32 +1,28 @@
-"""Data sets in memory: three splits of 8-bit images, rows x height x width x channels."""
+"""Data sets in memory: three splits, of 8-bit images or of a table's numbers."""
 
 import hashlib
 import threading
-import zipfile
-import zlib
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 
-from fedkanecoc.data.catalogue import catalogue, fetch
+from fedkanecoc.data import images
+from fedkanecoc.data.archives import read_archive
+from fedkanecoc.data.catalogue import fetch, known_schema
+from fedkanecoc.data.folders import find_images, read_folder
+from fedkanecoc.data.names import MAX_CLASSES, distinct, numbered
+from fedkanecoc.data.splits import SPLITS, Split, complete
+from fedkanecoc.data.tables import read_labelled_table
 from fedkanecoc.errors import RunError
-from fedkanecoc.settings import Settings
+from fedkanecoc.schema import Schema
+from fedkanecoc.settings import Settings, describe, setting_names
 
-# A cell or a patch of skin has no up or left. A chest, an organ or a digit has.
-_WITHOUT_ORIENTATION = {"bloodmnist", "dermamnist", "pathmnist", "tissuemnist"}
-_SPLITS = ("train", "val", "test")
+_READ_BY = [name for name in setting_names() if describe(name)["group"] == "Data"]
 _loading = threading.Lock()
-
-
-@dataclass(frozen=True)
-class Split:
-    images: np.ndarray
-    labels: np.ndarray
-
-    def take(self, rows: np.ndarray) -> "Split":
-        return Split(self.images[rows], self.labels[rows])
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,80 +30,141 @@ class Dataset:
     train: Split
     val: Split
     test: Split
-    class_names: tuple[str, ...]
-    value_range: tuple[float, float]  # the source's values that became 0 and 255
-    can_turn: bool  # whether flips and quarter turns keep the label
+    schema: Schema
+    site_names: tuple[str, ...]  # of the training rows
     sha256: str
 
 
-def load_dataset(settings: Settings) -> Dataset:
-    """Loaded once per process, and shared by its threads."""
+def load_dataset(settings: Settings, like: Schema | None = None) -> Dataset:
+    """Read once for as long as its files stay the same, and shared by all threads. With `like`,
+    as that schema has it."""
+    values = settings.to_dict()
+    reading = Settings.parse({name: values[name] for name in _READ_BY})
     with _loading:
-        if settings.dataset == "digits":
-            return _digits()
-        path = fetch(settings.dataset, settings.image_size, Path(settings.data_dir))
-        return _medmnist(settings.dataset, path, path.stat().st_mtime_ns)
+        path = _locate(settings)
+        with naming(path or settings.dataset):
+            return _load(reading, settings.partition == "natural", like, _stamp(path))
 
 
-@lru_cache(maxsize=1)
-def _medmnist(name: str, path: Path, _modified: int) -> Dataset:
-    class_names = tuple(catalogue()[name]["label"].values())
+def load_held_out(settings: Settings, like: Schema) -> tuple[str, Split]:
+    """The test split if the source has one, or else all its rows; and which of the two."""
+    with naming(_locate(settings) or settings.dataset):
+        given, _ = _read(settings, like, expect_sites=True)
+        parts = [_numbered(given[name], like) for name in (["test"] if "test" in given else given)]
+        examples = np.concatenate([_conformed(part, like).examples for part in parts])
+    rows = Split(examples, np.concatenate([part.labels for part in parts]))
+    return "test" if "test" in given else "all", rows
+
+
+@contextmanager
+def naming(source: Path | str) -> Iterator[None]:
+    """Readers say what is wrong, and this adds where."""
     try:
-        with path.open("rb") as file:
-            sha256 = hashlib.file_digest(file, "sha256").hexdigest()
-            with np.lib.npyio.NpzFile(file) as archive:
-                raw = [(archive[f"{s}_images"], archive[f"{s}_labels"]) for s in _SPLITS]
-        for split, (images, labels) in zip(_SPLITS, raw, strict=True):
-            _check(split, images, labels, raw[0][0].shape[1:], len(class_names))
-    except (OSError, EOFError, KeyError, ValueError, zipfile.BadZipFile, zlib.error) as error:
-        raise RunError(
-            f"{path} is not a usable {name} file: {error}. It was left as it is; "
-            "move it away to download a new one."
-        ) from error
-    value_range = _value_range(raw[1][0])  # of the split that the server holds
-    train, val, test = (_split(images, labels, value_range) for images, labels in raw)
-    can_turn = name in _WITHOUT_ORIENTATION and train.images.shape[1] == train.images.shape[2]
-    return Dataset(train, val, test, class_names, value_range, can_turn, sha256)
+        yield
+    except RunError as error:
+        raise RunError(f"Cannot use {source}: {error}.") from error
+
+
+def check_kind(is_table: bool, schema: Schema) -> None:
+    if is_table != bool(schema.columns):
+        raise RunError(f"the model takes {'a CSV table' if schema.columns else 'images'}")
 
 
 @lru_cache(maxsize=1)
-def _digits() -> Dataset:
-    """scikit-learn's 8 x 8 digits, split 7:1:2 by class, the same way for every seed."""
+def _load(settings: Settings, expect_sites: bool, like: Schema | None, _stamp: int) -> Dataset:
+    given, schema = _read(settings, like, expect_sites)
+    splits = complete({k: _numbered(v, schema) for k, v in given.items()}, settings.split_seed)
+    if not (like or schema.columns or settings.data == "digits"):
+        # Of the split that the server holds.
+        schema = replace(schema, value_range=images.range_of(splits["val"].examples))
+    splits = {name: _conformed(splits[name], schema) for name in SPLITS}
+    if not like and settings.data == "folder" and all(map(_is_grey, splits.values())):
+        schema = replace(schema, shape=(*schema.shape[:2], 1))
+        splits = {k: replace(v, examples=v.examples[..., :1].copy()) for k, v in splits.items()}
+    train, val, test = splits.values()
+    site_names = () if train.sites is None else distinct(train.sites)
+    if train.sites is not None:
+        train = replace(train, sites=numbered(train.sites, site_names))
+    return Dataset(train, val, test, schema, site_names, _sha256(settings, splits))
+
+
+def _read(
+    settings: Settings, like: Schema | None, expect_sites: bool
+) -> tuple[dict[str, Split], Schema]:
+    path, crop = _locate(settings), (settings.crop, settings.crop)
+    if like:
+        check_kind(settings.data == "table", like)
+    if not path:
+        given, schema = _digits(), Schema((8, 8, 1), (), value_range=(0, 16))
+    elif settings.data == "table":
+        label = settings.label_column or (like and like.label_column) or "label"
+        given, columns = read_labelled_table(
+            path, label, settings.site_column, settings.ignored, like.columns if like else ()
+        )
+        schema = Schema((len(columns),), (), columns=columns, label_column=label)
+    elif settings.data == "folder":
+        given = read_folder(path, expect_sites)
+        shape = settings.image_size, settings.image_size, 3
+        schema = Schema(shape, (), crop=crop, can_turn=settings.turnable)
+    else:
+        given = read_archive(path)
+        height, width, _ = shape = next(iter(given.values())).examples.shape[1:]
+        schema = known_schema(path, shape) or Schema(shape, ())
+        schema = replace(
+            schema, can_turn=(schema.can_turn or settings.turnable) and height == width
+        )
+    names = schema.class_names or distinct(x for split in given.values() for x in split.labels)
+    if len(names) > MAX_CLASSES:
+        raise RunError(f"it has {len(names):,} different labels; the limit is {MAX_CLASSES}")
+    return given, like or replace(schema, class_names=names)
+
+
+def _digits() -> dict[str, Split]:
     from sklearn.datasets import load_digits
 
     digits = load_digits()
-    everything = _split(digits.images, digits.target, (0, 16))
-    shuffled = np.random.default_rng(0).permutation(len(digits.target))
-    rows = shuffled[np.argsort(digits.target[shuffled], kind="stable")]
-    dealt = np.resize([0, 0, 2, 0, 0, 1, 0, 0, 2, 0], len(rows))
-    train, val, test = (everything.take(np.sort(rows[dealt == split])) for split in range(3))
-    sha256 = hashlib.sha256(everything.images.tobytes() + everything.labels.tobytes()).hexdigest()
-    return Dataset(train, val, test, tuple("0123456789"), (0, 16), False, sha256)
+    return {"train": Split(digits.images[..., None], digits.target.astype(str))}
 
 
-def _check(
-    split: str, images: np.ndarray, labels: np.ndarray, shape: tuple[int, ...], classes: int
-) -> None:
-    if images.ndim not in (3, 4) or images.shape[1:] != shape or not images.size:
-        raise ValueError(f"{split}_images has the shape {images.shape}")
-    if images.dtype.kind not in "uif" or not np.isfinite([images.min(), images.max()]).all():
-        raise ValueError(f"{split}_images holds a value that is not a finite number")
-    if labels.size != len(images):
-        raise ValueError(f"{split}_labels has {labels.size} labels for {len(images)} images")
-    if not np.isin(labels, range(classes)).all():
-        raise ValueError(f"{split}_labels holds a label outside 0 to {classes - 1}")
+def _numbered(split: Split, schema: Schema) -> Split:
+    return replace(split, labels=numbered(split.labels, schema.class_names))
 
 
-def _value_range(images: np.ndarray) -> tuple[float, float]:
-    """0 to 255 for 8-bit pixels, also when saved as another type; else the range in use."""
-    low, high = float(images.min()), float(images.max())
-    eight_bit = low >= 0 and high <= 255 and (images.dtype == np.uint8 or not (images % 1).any())
-    return (0, 255) if eight_bit or low == high else (low, high)
+def _conformed(split: Split, schema: Schema) -> Split:
+    return (
+        split if schema.columns else replace(split, examples=images.conform(split.examples, schema))
+    )
 
 
-def _split(images: np.ndarray, labels: np.ndarray, value_range: tuple[float, float]) -> Split:
-    low, high = value_range
-    if images.dtype != np.uint8 or value_range != (0, 255):
-        levels = (images.astype(np.float32) - low) * (255 / (high - low))
-        images = levels.round().clip(0, 255).astype(np.uint8)
-    return Split(images.reshape(*images.shape[:3], -1), labels.reshape(-1).astype(np.int64))
+def _is_grey(split: Split) -> bool:
+    return bool((split.examples == split.examples[..., :1]).all())
+
+
+def _locate(settings: Settings) -> Path | None:
+    if settings.data == "digits":
+        return None
+    if settings.data == "medmnist":
+        return fetch(settings.dataset, settings.image_size, Path(settings.data_dir))
+    if not (path := Path(settings.dataset)).exists():
+        raise RunError(f"dataset: there is no {path}.")
+    if settings.data == "folder" and not path.is_dir():
+        raise RunError(f"dataset: {path} is neither a folder, an .npz file nor a .csv table.")
+    return path
+
+
+def _stamp(path: Path | None) -> int:
+    files = [] if not path else find_images(path) if path.is_dir() else [path]
+    facts = ((file, Path(file).stat()) for file in files)
+    return hash(tuple((file, stat.st_mtime_ns, stat.st_size) for file, stat in facts))
+
+
+def _sha256(settings: Settings, splits: Mapping[str, Split]) -> str:
+    """Of the file, where there is a single one; else of the images as they are used."""
+    if (path := _locate(settings)) and path.is_file():
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    digest = hashlib.sha256()
+    for split in splits.values():
+        for part in (split.examples, split.labels, split.sites):
+            digest.update(b"" if part is None else part.tobytes())
+    return digest.hexdigest()

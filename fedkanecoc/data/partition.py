@@ -4,14 +4,31 @@ import heapq
 
 import numpy as np
 
+from fedkanecoc.data.datasets import load_dataset
+from fedkanecoc.data.splits import Split
 from fedkanecoc.errors import RunError
 from fedkanecoc.seeds import generator
 from fedkanecoc.settings import Settings
 
 
-def make_shards(labels: np.ndarray, settings: Settings) -> list[np.ndarray]:
+def count_clients(settings: Settings) -> Settings:
+    """With `clients` set to the number of sites, if each is to be a client."""
+    if settings.partition != "natural" or settings.mode == "centralized":
+        return settings
+    shards = make_shards(load_dataset(settings).train, settings)
+    return settings.model_copy(update={"clients": len(shards)})
+
+
+def make_shards(train: Split, settings: Settings) -> list[np.ndarray]:
     """The row numbers of each client, ascending."""
-    clients = settings.clients
+    clients, labels = settings.clients, train.labels
+    if settings.partition == "natural":
+        if train.sites is None:
+            raise RunError(
+                "partition: natural needs sites, from site-column, a level of folders above the "
+                "classes, or train_sites in an npz file."
+            )
+        return np.split(train.sites.argsort(kind="stable"), np.bincount(train.sites).cumsum()[:-1])
     if clients > len(labels):
         raise RunError(f"clients: {clients} is more than the {len(labels)} training rows.")
     rng = generator(settings.seed, "partition")

@@ -10,17 +10,17 @@ _RINGS_ACROSS = 14
 
 
 @cache
-def symmetries(image_shape: tuple[int, ...], device: torch.device) -> Tensor:
+def symmetries(shape: tuple[int, ...], device: torch.device) -> Tensor:
     """Each of the eight, as an order of the image's flat pixels."""
-    pixels = torch.arange(prod(image_shape), device=device).view(image_shape)
+    pixels = torch.arange(prod(shape), device=device).view(shape)
     sides = (pixels, pixels.flip(0))
     return torch.stack([side.rot90(turn).flatten() for side in sides for turn in range(4)])
 
 
-def rings(image_shape: tuple[int, ...], device: torch.device) -> Tensor:
+def rings(shape: tuple[int, ...], device: torch.device) -> Tensor:
     """A number for each flat pixel, shared within a channel by those about as far from the
     centre. No flip or turn changes it."""
-    side, _, channels = image_shape
+    side, _, channels = shape
     offsets = torch.arange(side, device=device) - (side - 1) / 2
     ring = (offsets.unsqueeze(1).hypot(offsets) * _RINGS_ACROSS / side).long()
     groups = ring.unsqueeze(2) * channels + torch.arange(channels, device=device)

@@ -22,11 +22,9 @@ class Design:
         spec, device = model.spec, model.device
         self.directions = layer.fitted_directions().to(device)
         self.table = (layer.plain_table() - layer.centres()).double() @ self.directions
-        self.tied = spec.symmetric and not model.filters
+        self.tied = spec.symmetric and not model.features
         self.groups = (
-            rings(spec.image_shape, device)
-            if self.tied
-            else torch.arange(spec.inputs, device=device)
+            rings(spec.shape, device) if self.tied else torch.arange(spec.inputs, device=device)
         )
         self.shares = self.groups.bincount().double().rsqrt().unsqueeze(1)  # keeps them orthonormal
         self.width = len(self.shares) * self.table.shape[1]

@@ -13,10 +13,10 @@ _PIECE = 2048  # rows; fixed, because a size that followed the cores would chang
 
 
 class PooledRows:
-    def __init__(self, images: np.ndarray, labels: np.ndarray, workers: int) -> None:
-        self.images, self.workers = images, workers
+    def __init__(self, examples: np.ndarray, labels: np.ndarray, workers: int) -> None:
+        self.examples, self.workers = examples, workers
         pieces = np.split(np.arange(len(labels)), range(_PIECE, len(labels), _PIECE))
-        self.pieces = [Shard(images, labels, rows) for rows in pieces]
+        self.pieces = [Shard(examples, labels, rows) for rows in pieces]
 
     def ask(self, question: str, model: Classifier, given: Sums) -> Sums:
         total = zero_sums(question, model, given)
@@ -30,7 +30,7 @@ class PooledRows:
         return total
 
     def inputs(self, model: Classifier) -> Tensor:
-        if not model.filters:
-            return torch.as_tensor(self.images, device=model.device)
+        if not model.features:
+            return torch.as_tensor(self.examples, device=model.device)
         with threads(self.workers) as pool:
             return torch.cat(list(pool.map(lambda rows: rows.inputs(model), self.pieces)))

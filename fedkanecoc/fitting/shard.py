@@ -12,28 +12,28 @@ _BYTES_PER_PIECE = 2**22
 
 
 class Shard:
-    """Some `rows` of a split. It copies few of their images at a time."""
+    """Some `rows` of a split. It copies few of their examples at a time."""
 
     def __init__(
-        self, images: np.ndarray, labels: np.ndarray, rows: np.ndarray | None = None
+        self, examples: np.ndarray, labels: np.ndarray, rows: np.ndarray | None = None
     ) -> None:
-        self._images, self._rows = images, np.arange(len(labels)) if rows is None else rows
+        self._examples, self._rows = examples, np.arange(len(labels)) if rows is None else rows
         self.labels = labels[self._rows]
         self._kept: dict[tuple[bytes, torch.device], Tensor] = {}
 
-    def images(self, device: torch.device) -> Iterator[Tensor]:
-        pieces = len(self._rows) * self._images[:1].nbytes // _BYTES_PER_PIECE + 1
+    def examples(self, device: torch.device) -> Iterator[Tensor]:
+        pieces = len(self._rows) * self._examples[:1].nbytes // _BYTES_PER_PIECE + 1
         for rows in np.array_split(self._rows, pieces):
-            yield torch.as_tensor(self._images[rows], device=device)
+            yield torch.as_tensor(self._examples[rows], device=device)
 
     def inputs(self, model: Classifier) -> Tensor:
-        """What the model's bank reads, on its device. They are kept until the filters change,
+        """What the model's bank reads, on its device. They are kept until the features change,
         except for pixels on a CPU, which would only be a second copy."""
-        filters, device = model.filters, model.device
-        if not filters and device.type == "cpu":
-            return torch.from_numpy(self._images[self._rows]).flatten(1)
-        key = (filters.fingerprint() if filters else b"", device)
+        features, device = model.features, model.device
+        if not features and device.type == "cpu":
+            return torch.from_numpy(self._examples[self._rows]).flatten(1)
+        key = (features.fingerprint() if features else b"", device)
         if key not in self._kept:
-            pieces = [model.inputs(images) for images in self.images(device)]
+            pieces = [model.inputs(examples) for examples in self.examples(device)]
             self._kept = {key: torch.cat(pieces)}
         return self._kept[key]

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fedkanecoc.features.filters import FilterBank
 from fedkanecoc.fitting.design import Design
 from fedkanecoc.fitting.ridge import solve
 from fedkanecoc.fitting.sums import Sums
@@ -27,18 +28,19 @@ class Start(NamedTuple):
 def fit_start(
     model: Classifier, ask: Ask, rng: np.random.Generator, *, closed_form: bool, balance: bool
 ) -> Start:
-    """Fit the model's filters, if it has any, and if asked its weights, in place."""
-    census = ask("census", model, {}) if model.filters or balance else {}
+    """Fit the model's features, if it has any, and if asked its weights, in place."""
+    census = ask("census", model, {}) if model.spec.feature_count or balance else {}
     weights = torch.ones(len(model.spec.class_names), dtype=torch.float64)
     if balance:
         weights /= census["classes"] + _RARE_ROWS
         weights *= census["classes"].sum() / (weights @ census["classes"])
-    if model.filters:
+    if isinstance(model.features, FilterBank):
         moments = (census["maps"] / census["maps"][0, 0]).numpy()
         mean = moments[0, 1:]
-        model.filters.draw(mean, moments[1:, 1:] - np.outer(mean, mean), rng)
+        model.features.draw(mean, moments[1:, 1:] - np.outer(mean, mean), rng)
+    if model.features:
         rows, sums, squares = ask("spread", model, {})["powers"]
-        model.filters.standardise(sums / rows, squares / rows - (sums / rows).square())
+        model.features.standardise(sums / rows, squares / rows - (sums / rows).square())
     return Start(weights.tolist(), _closed_form(model, ask, weights) if closed_form else None)
 
 

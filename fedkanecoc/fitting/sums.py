@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from fedkanecoc.features.filters import FilterBank
 from fedkanecoc.features.maps import local_maps
+from fedkanecoc.features.stage import FeatureStage
 from fedkanecoc.fitting.design import Design
 from fedkanecoc.fitting.shard import Shard
 from fedkanecoc.models.classifier import Classifier
@@ -23,7 +24,7 @@ def census(model: Classifier, shard: Shard, given: Sums) -> Sums:
     """The rows of each class; under a filter bank, also the moments of the local maps."""
     counts = np.bincount(shard.labels, minlength=len(model.spec.class_names))
     sums = {"classes": torch.tensor(counts, dtype=torch.float64)}
-    if filters := model.filters:
+    if isinstance(filters := model.features, FilterBank):
         size = filters.mix.shape[1] + 1
         moments = filters.mix.new_zeros(size, size, dtype=torch.float64)
         for images in _passes(filters, shard):
@@ -36,11 +37,11 @@ def census(model: Classifier, shard: Shard, given: Sums) -> Sums:
 
 def spread(model: Classifier, shard: Shard, given: Sums) -> Sums:
     """Of each feature, the powers 0, 1 and 2."""
-    filters = model.filters
-    assert filters
-    powers = filters.mix.new_zeros(3, filters.count, dtype=torch.float64)
-    for images in _passes(filters, shard):
-        features = filters.measure(images).double()
+    stage = model.features
+    assert stage
+    powers = stage.centre.new_zeros(3, stage.count, dtype=torch.float64)
+    for examples in _passes(stage, shard):
+        features = stage.measure(examples).double()
         powers += torch.stack([features.pow(power).sum(0) for power in range(3)])
     return {"powers": powers}
 
@@ -64,9 +65,9 @@ def products(model: Classifier, shard: Shard, given: Sums) -> Sums:
     return sums | {f"gram.{row}": strip.float() for row, strip in strips.items()}
 
 
-def _passes(filters: FilterBank, shard: Shard) -> Iterator[Tensor]:
-    for images in shard.images(filters.mix.device):
-        yield from filters.passes(images)
+def _passes(stage: FeatureStage, shard: Shard) -> Iterator[Tensor]:
+    for examples in shard.examples(stage.centre.device):
+        yield from stage.passes(examples)
 
 
 QUESTIONS: dict[str, Callable[[Classifier, Shard, Sums], Sums]] = {
@@ -76,6 +77,6 @@ QUESTIONS: dict[str, Callable[[Classifier, Shard, Sums], Sums]] = {
 
 def zero_sums(question: str, model: Classifier, given: Sums) -> dict[str, Tensor]:
     """The answer of no rows, in float64, to add others to."""
-    nobody = Shard(np.zeros((0, *model.spec.image_shape), np.uint8), np.zeros(0, np.int64))
+    nobody = Shard(np.zeros((0, *model.spec.shape), np.uint8), np.zeros(0, np.int64))
     sums = QUESTIONS[question](model, nobody, given)
     return {name: tensor.to("cpu", torch.float64) for name, tensor in sums.items()}

@@ -1,4 +1,4 @@
-"""The whole model: images in, class probabilities out."""
+"""The whole model: examples in, class probabilities out."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,8 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from fedkanecoc.codes.decoding import softmax
 from fedkanecoc.errors import RunError
 from fedkanecoc.features.filters import FilterBank
+from fedkanecoc.features.stage import Columns, FeatureStage
 from fedkanecoc.models.bank import BitBank
 from fedkanecoc.models.heads import EcocHead, SoftmaxHead
 from fedkanecoc.models.refinement import later_grid
@@ -20,16 +22,17 @@ _INPUTS_PER_PASS = 2**21  # bounds the memory of a prediction
 
 
 class Classifier(nn.Module):
-    """A bit bank under a head, reading pixels or a filter bank. `rng` as in `BitBank`."""
+    """A bit bank under a head, reading pixels, a filter bank or a table's columns.
+    `rng` as in `BitBank`."""
 
     def __init__(self, spec: ModelSpec, rng: np.random.Generator | None) -> None:
         super().__init__()
         self.spec = spec
-        self.filters = (
-            FilterBank(spec.image_shape, spec.feature_count, spec.symmetric)
-            if spec.feature_count
-            else None
-        )
+        self.features: FeatureStage | None = None
+        if spec.columns:
+            self.features = Columns(len(spec.columns))
+        elif spec.feature_count:
+            self.features = FilterBank(spec.shape, spec.feature_count, spec.symmetric)
         self.head: EcocHead | SoftmaxHead = (
             EcocHead(np.array(spec.codebook), spec.decoding, spec.erased)
             if spec.codebook
@@ -59,7 +62,7 @@ class Classifier(nn.Module):
 
     def frozen(self) -> dict[str, Tensor]:
         """What is fitted once, and shared by all bits."""
-        return dict(self.filters.named_buffers("filters")) if self.filters else {}
+        return dict(self.features.named_buffers("features")) if self.features else {}
 
     def select(self, bits: slice) -> "Classifier":
         """Some of the bits, as a model that shares their weights with this one."""
@@ -68,30 +71,38 @@ class Classifier(nn.Module):
         spec = self.spec.select(range(self.head.networks)[bits])
         return self.around(spec, weights | self.frozen())
 
-    def forward(self, images: Tensor) -> Tensor:
-        logits: Tensor = self.bank(self.inputs(images))
+    def forward(self, examples: Tensor) -> Tensor:
+        logits: Tensor = self.bank(self.inputs(examples))
         return logits
 
-    def inputs(self, images: Tensor) -> Tensor:
+    def inputs(self, examples: Tensor) -> Tensor:
         """What the bank reads: rows x inputs, in 8 bits."""
-        return self.filters(images) if self.filters else images.flatten(1)
+        return self.features(examples) if self.features else examples.flatten(1)
 
     @torch.no_grad()
     def bank_logits(self, inputs: Tensor) -> np.ndarray:
         passes = inputs.split(_INPUTS_PER_PASS // self.spec.inputs + 1)
         return torch.cat([self.bank(batch) for batch in passes]).cpu().numpy()
 
-    def logits(self, images: np.ndarray) -> np.ndarray:
-        """For 8-bit images of the shape that the model was trained on."""
-        if images.dtype != np.uint8 or images.shape[1:] != self.spec.image_shape:
+    def logits(self, examples: np.ndarray) -> np.ndarray:
+        """For 8-bit images, or rows of finite numbers, of the shape that the model knows."""
+        if self.spec.columns:
+            wanted, examples = "rows of finite numbers", np.asarray(examples, np.float64)
+            fit = np.isfinite(examples).all()
+        else:
+            wanted, fit = "uint8 images", examples.dtype == np.uint8
+        if not fit or examples.shape[1:] != self.spec.shape:
             raise RunError(
-                f"The model takes uint8 images of the shape {self.spec.image_shape}, "
-                f"not {images.dtype} of {images.shape[1:]}."
+                f"The model takes {wanted} of the shape {self.spec.shape}, "
+                f"not {examples.dtype} of {examples.shape[1:]}."
             )
-        return self.bank_logits(self.inputs(torch.tensor(images, device=self.device)))
+        return self.bank_logits(self.inputs(torch.as_tensor(examples.copy(), device=self.device)))
 
-    def predict_proba(self, images: np.ndarray) -> np.ndarray:
-        return self.head.probabilities(self.logits(images))
+    def probabilities(self, logits: np.ndarray) -> np.ndarray:
+        return softmax(self.head.class_scores(logits) / self.spec.temperature)
+
+    def predict_proba(self, examples: np.ndarray) -> np.ndarray:
+        return self.probabilities(self.logits(examples))
 
 
 def _layer_options(spec: ModelSpec) -> dict[str, Any]:

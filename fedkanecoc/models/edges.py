@@ -54,6 +54,14 @@ class EdgeLayer(nn.Module):
     def edge_weights(self) -> Tensor:
         return self.weight
 
+    def edge_arguments(self, x: Tensor) -> Tensor:
+        """What each edge is a function of."""
+        return x
+
+    def edge_values(self, x: Tensor) -> Tensor:
+        """Of the first network: rows x outputs x inputs."""
+        return torch.einsum("rit,oit->roi", self.terms(x), self.edge_weights()[0])
+
     def packed(self, adam: bool = False) -> "PackedLayer":
         """For the compiled loops, on a CPU."""
         from fedkanecoc.kernels.packed import PackedLayer

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from fedkanecoc.codes.decoding import decode, softmax
+from fedkanecoc.codes.decoding import decode
 
 # Label shares are pulled this far towards even. Taken as they are, a side that a client lacks
 # would get so large an offset that its rows taught nothing about that side.
@@ -40,7 +40,8 @@ class EcocHead(nn.Module):
         ones = self._share_of_ones(class_counts)
         return ones * (1 - ones)
 
-    def probabilities(self, logits: np.ndarray) -> np.ndarray:
+    def class_scores(self, logits: np.ndarray) -> np.ndarray:
+        """Rows x classes: log-probabilities, up to a constant and the temperature."""
         return decode(logits, self.codebook, self.decoding, self.erased)
 
     def class_targets(self) -> np.ndarray:
@@ -68,8 +69,8 @@ class SoftmaxHead(nn.Module):
         shares = self._shares(class_counts)
         return np.sum(shares * (1 - shares), keepdims=True) / 2
 
-    def probabilities(self, logits: np.ndarray) -> np.ndarray:
-        return softmax(logits)
+    def class_scores(self, logits: np.ndarray) -> np.ndarray:
+        return logits.astype(np.float64)
 
     def class_targets(self) -> np.ndarray:
         return np.eye(self.outputs)

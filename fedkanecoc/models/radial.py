@@ -47,9 +47,19 @@ class RadialLayer(nn.Module):
 
             return SumOfBumps.apply(z, gain, bias, self.coefficients, self.centres, self.gaussian)
         u = torch.addcmul(bias.unsqueeze(1), gain.unsqueeze(1), z)
-        distances = u.unsqueeze(2) - self.places.unsqueeze(1)
-        bumps = (-distances.square()).exp() if self.gaussian else 1 - distances.tanh().square()
-        return bumps.flatten(2) @ self.coefficients.flatten(2).mT
+        return self._bumps(u).flatten(2) @ self.coefficients.flatten(2).mT
+
+    def edge_arguments(self, x: Tensor) -> Tensor:
+        return functional.layer_norm(x, x.shape[-1:])
+
+    def edge_values(self, z: Tensor) -> Tensor:
+        """As in `EdgeLayer`, of the bumps alone."""
+        u = torch.addcmul(self.norm_bias[0], self.norm_gain[0], z) / self.width
+        return torch.einsum("rci,oci->roi", self._bumps(u), self.coefficients[0])
+
+    def _bumps(self, u: Tensor) -> Tensor:
+        distances = u.unsqueeze(-2) - self.places.unsqueeze(1)
+        return (-distances.square()).exp() if self.gaussian else 1 - distances.tanh().square()
 
 
 class FastLayer(RadialLayer):

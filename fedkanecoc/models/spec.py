@@ -1,20 +1,17 @@
 """Everything about a model but its weights. The server fixes it for all clients."""
 
 import hashlib
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
-from typing import Any
+
+from fedkanecoc.schema import Schema
 
 
 @dataclass(frozen=True)
-class ModelSpec:
-    image_shape: tuple[int, ...]  # height, width, channels
-    class_names: tuple[str, ...]
+class ModelSpec(Schema):
     codebook: tuple[tuple[int, ...], ...] | None  # None for the softmax head
-    value_range: tuple[float, float] = (0, 255)  # the source's values that became 0 and 255
     decoding: str = "soft"
     kan: str = "bspline"
     hidden: tuple[int, ...] = (5,)
@@ -22,14 +19,16 @@ class ModelSpec:
     order: int = 3
     scale: bool = False
     centred: bool = False
-    feature_count: int = 0  # of the filter bank; 0 for pixels
+    feature_count: int = 0  # of the filter bank; 0 for pixels and tables
     symmetric: bool = False  # whether flips and quarter turns are taken to keep the label
     refinements: int = 0  # how often the grid has been halved
     erased: tuple[int, ...] = ()  # bits that were never trained, and have no vote
+    temperature: float = 1
+    confidence_percentiles: tuple[float, ...] = ()  # on the validation split
 
     @property
     def inputs(self) -> int:
-        return self.feature_count or prod(self.image_shape)
+        return self.feature_count or prod(self.shape)
 
     @property
     def networks(self) -> int:
@@ -43,18 +42,7 @@ class ModelSpec:
         erased = tuple(place for place, bit in enumerate(bits) if bit in self.erased)
         return replace(self, codebook=codebook, erased=erased)
 
-    def to_json(self) -> str:
-        return json.dumps({name: getattr(self, name) for name in self.__dataclass_fields__})
-
-    @classmethod
-    def from_json(cls, text: str) -> "ModelSpec":
-        return cls(**{name: _frozen(value) for name, value in json.loads(text).items()})
-
     @cached_property
     def fingerprint(self) -> str:
         """Weights can be averaged only between models that agree on this."""
         return hashlib.sha256(self.to_json().encode()).hexdigest()
-
-
-def _frozen(value: Any) -> Any:
-    return tuple(map(_frozen, value)) if isinstance(value, list) else value

@@ -3,46 +3,43 @@
 from collections.abc import Iterator
 
 import numpy as np
-from torch import Tensor
 
-from fedkanecoc.errors import RunError
-from fedkanecoc.hardware import threads
-from fedkanecoc.models.classifier import Classifier, check_finite
+from fedkanecoc.factory import make_recipe
+from fedkanecoc.fitting.pooled import PooledRows
+from fedkanecoc.fitting.start import fit_start
+from fedkanecoc.models.classifier import Classifier
 from fedkanecoc.seeds import generator
-from fedkanecoc.training.loop import Recipe, Trainer
-
-# Bits are independent, so groups of them train side by side on the same batches. The size is
-# fixed, because one that followed the number of cores would change the rounding.
-_BITS_PER_THREAD = 8
+from fedkanecoc.settings import Settings
+from fedkanecoc.training.groups import GroupTrainer
 
 
-def train_epochs(
-    model: Classifier,
-    inputs: np.ndarray | Tensor,
-    labels: np.ndarray,
-    recipe: Recipe,
-    *,
-    epochs: int,
-    seed: int,
-    client: int = 0,
-    workers: int = 1,
-) -> Iterator[float]:
-    """Train `model` in place, and give the mean loss after each epoch."""
-    bits = model.head.networks
-    size = _BITS_PER_THREAD if model.device.type == "cpu" else bits
-    groups = [model.select(slice(start, start + size)) for start in range(0, bits, size)]
-    trainers = [Trainer(group, inputs, labels, recipe) for group in groups]
-    with threads(workers) as pool:
-        for epoch in range(1, epochs + 1):
-            passes = [
-                pool.submit(
-                    trainer.epoch, generator(seed, "batches", epoch, client), (epoch - 1) / epochs
-                )
-                for trainer in trainers
-            ]
-            losses = [finished.result() for finished in passes]
-            try:
-                check_finite(model.weights())
-            except RunError as error:
-                raise RunError(f"Epoch {epoch}: {error}.") from None
-            yield float(np.average(losses, weights=[group.head.networks for group in groups]))
+class CentralRun:
+    def __init__(
+        self,
+        model: Classifier,
+        settings: Settings,
+        examples: np.ndarray,
+        labels: np.ndarray,
+        workers: int,
+        client: int = 0,
+    ) -> None:
+        self.model, self.settings, self.client = model, settings, client
+        self.rows, self.labels = PooledRows(examples, labels, workers), labels
+
+    def epochs(self) -> Iterator[float | None]:
+        """Trains the model in place, and gives the loss after each epoch."""
+        model, settings, rows = self.model, self.settings, self.rows
+        class_weights, error = fit_start(
+            model,
+            rows.ask,
+            generator(settings.seed, "filters"),
+            closed_form=settings.closed_form,
+            balance=settings.balance_classes,
+        )
+        if settings.strategy == "oneshot":
+            yield error
+            return
+        recipe = make_recipe(settings, model.spec, class_weights)
+        trainer = GroupTrainer(model, rows.inputs(model), self.labels, recipe, rows.workers)
+        for epoch in range(1, settings.epochs + 1):
+            yield trainer.epoch(epoch, settings.epochs, settings.seed, self.client)

@@ -86,7 +86,7 @@ class Trainer:
         for rows, turn in zip(order.split(many), turns.split(many), strict=True):
             inputs = self.inputs.index_select(0, rows)
             if self.recipe.augment:
-                orders = symmetries(self.model.spec.image_shape, device)
+                orders = symmetries(self.model.spec.shape, device)
                 inputs = inputs.gather(1, orders.index_select(0, turn))
             yield inputs, self.labels[rows]
 

@@ -9,4 +9,7 @@ from simulations.run_folder import RunFolder
 
 def run_on_engine(settings: Settings, folder: RunFolder, reporter: Reporter) -> None:
     """Only now are the engine's heavy packages imported."""
-    importlib.import_module(f"{__name__}.{settings.engine}").run(settings, folder, reporter)
+    from fedkanecoc.data.partition import count_clients
+
+    engine = importlib.import_module(f"{__name__}.{settings.engine}")
+    engine.run(count_clients(settings), folder, reporter)

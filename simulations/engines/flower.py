@@ -27,7 +27,7 @@ def run(settings: Settings, folder: RunFolder, reporter: Reporter) -> None:
     config = settings.to_dict() | {"out": str(folder.path)}
     if address := settings.ray_address:
         config["workers"] = workers  # so that the server keeps that many busy
-    if settings.dataset != "digits":  # here, where the user's network settings apply
+    if settings.data == "medmnist":  # here, where the user's network settings apply
         fetch(settings.dataset, settings.image_size, Path(settings.data_dir))
     last_lines: deque[str] = deque(maxlen=20)
     with (

@@ -17,7 +17,7 @@ from flwr.supercore.task_identity import TaskIdentity
 
 from fedkanecoc import messages as keys
 
-_RUN_ID = 1
+_run_ids = count(1)
 _PULL_SECONDS = 0.1
 
 
@@ -25,14 +25,15 @@ class LocalGrid(Grid):
     """Use it in a `with` block, which ends its threads."""
 
     def __init__(self, client_app: ClientApp, clients: int, workers: int) -> None:
+        run_id = next(_run_ids)
         # The Message constructor reads these, and Flower's own engines set them the same way.
-        TaskIdentity.run_id, TaskIdentity.task_id = _RUN_ID, 1
+        TaskIdentity.run_id, TaskIdentity.task_id = run_id, 1
         TaskIdentity.node_id = SUPERLINK_NODE_ID
-        self._run = Run.create_empty(_RUN_ID)
+        self._run = Run.create_empty(run_id)
         self._app = client_app
         self._contexts = {
             node: Context(
-                _RUN_ID, node, {keys.CLIENT: client, keys.CLIENT_COUNT: clients}, RecordDict(), {}
+                run_id, node, {keys.CLIENT: client, keys.CLIENT_COUNT: clients}, RecordDict(), {}
             )
             for client, node in zip(range(clients), count(SUPERLINK_NODE_ID + 1))
         }

@@ -8,6 +8,7 @@ import pandas as pd
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
+from simulations.reports.charts import COLOURS
 from simulations.reports.scores import SCORE_NAMES
 from simulations.sweeps.plan import VARIANT
 from simulations.sweeps.summary import Summary
@@ -22,15 +23,6 @@ _STYLE: Any = {
     "axes.grid.axis": "y",
     "grid.color": "#e6e6e6",
 }
-_COLOURS = (
-    "#0072b2",
-    "#d55e00",
-    "#009e73",
-    "#cc79a7",
-    "#e69f00",
-    "#56b4e9",
-    "#000000",
-)  # Okabe-Ito
 _MARKERS = "osD^vP"
 _MAX_PANELS = 64
 
@@ -67,7 +59,7 @@ def _draw(summary: Summary, points: pd.DataFrame, x_name: str, columns: int) -> 
                 line["mean"],
                 line["sd"].fillna(0),
                 fmt=_MARKERS[index % len(_MARKERS)],
-                color=_COLOURS[index % len(_COLOURS)],
+                color=COLOURS[index % len(COLOURS)],
                 capsize=3,
                 markersize=5,
             )

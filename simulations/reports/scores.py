@@ -1,5 +1,10 @@
 """How scores are named and written, everywhere."""
 
+from collections.abc import Mapping
+from typing import Any
+
+from rich.filesize import decimal
+
 SCORE_NAMES = {
     "balanced_accuracy": "Balanced accuracy",
     "accuracy": "Plain accuracy",
@@ -11,3 +16,10 @@ SCORE_NAMES = {
 
 def format_score(score: float | None) -> str:
     return "n/a" if score is None else f"{score:.4f}"
+
+
+def cost_of(result: Mapping[str, Any]) -> str:
+    cost = f"Trained {result['parameters']:,} parameters in {result['train_seconds']:.1f} s"
+    if result["bytes_up"]:
+        cost += f"; {decimal(result['bytes_up'])} up, {decimal(result['bytes_down'])} down"
+    return f"{cost}."

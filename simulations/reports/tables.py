@@ -3,9 +3,9 @@
 import re
 from math import isnan
 from pathlib import Path
-from typing import Any
 
 from simulations.reports.scores import SCORE_NAMES
+from simulations.spreadsheet import as_text
 from simulations.sweeps.summary import Summary
 
 _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
@@ -23,7 +23,7 @@ _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
 
 def write_tables(summary: Summary, out: Path) -> None:
     for name, frame in {"cells": summary.runs, "summary": summary.scores}.items():
-        frame.map(_spreadsheet_text).to_csv(out / f"{name}.csv", index=False)
+        frame.map(as_text).to_csv(out / f"{name}.csv", index=False)
     table = text_table(summary)
     (out / "summary.md").write_text(_markdown(table, summary.caption), encoding="utf-8")
     (out / "summary.tex").write_text(_latex(table, summary.caption), encoding="utf-8")
@@ -48,15 +48,6 @@ def text_table(summary: Summary, metrics: tuple[str, ...] = tuple(SCORE_NAMES)) 
 
 def _spread(mean: float, sd: float, sign: str = "") -> str:
     return "n/a" if isnan(mean) else f"{mean:{sign}.4f}" + ("" if isnan(sd) else f" ± {sd:.4f}")
-
-
-def _spreadsheet_text(value: Any) -> Any:
-    """A spreadsheet would take text that starts with one of these for a formula."""
-    return (
-        f"'{value}"
-        if isinstance(value, str) and value.lstrip().startswith(tuple("=+-@"))
-        else value
-    )
 
 
 def _markdown(table: list[list[str]], caption: str) -> str:

@@ -5,12 +5,11 @@ from contextlib import contextmanager
 
 from rich import box
 from rich.console import Console
-from rich.filesize import decimal
 from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 from rich.table import Table
 
 from simulations.reports.progress import Reporter
-from simulations.reports.scores import SCORE_NAMES, format_score
+from simulations.reports.scores import SCORE_NAMES, cost_of, format_score
 from simulations.run_folder import RunFolder
 
 
@@ -76,10 +75,7 @@ def show_result(folder: RunFolder) -> None:
     ]
     show_table([[whose, "Validation", "Test"], *rows])
     console = plain_console()
-    cost = f"Trained {result['parameters']:,} parameters in {result['train_seconds']:.1f} s"
-    if result["bytes_up"]:
-        cost += f"; {decimal(result['bytes_up'])} up, {decimal(result['bytes_down'])} down"
-    console.print(f"{cost}.")
+    console.print(cost_of(result))
     if failures := result["failures"]:
         clients = ", ".join(map(str, sorted({failure["client"] for failure in failures})))
         console.print(f"{len(failures)} updates were left out, from these clients: {clients}.")

@@ -6,6 +6,7 @@ from pathlib import Path
 from fedkanecoc.errors import RunError
 from simulations.reports.figure import write_figure
 from simulations.reports.progress import Reporter
+from simulations.reports.sweep_page import write_sweep_page
 from simulations.reports.tables import text_table, write_tables
 from simulations.reports.terminal import plain_console, progress_bar, show_table
 from simulations.sweeps.plan import Cell, Plan
@@ -28,8 +29,9 @@ def carry_out(plan: Plan, out: Path | None, gaps: bool = False) -> None:
             failures = _runner(cells)(cells, out, reporter)
         if summary := summarize(plan, out, gaps):
             write_tables(summary, out)
-            if not write_figure(summary, out):
+            if not (has_figure := write_figure(summary, out)):
                 reporter.note("There is no figure, because it would have too many panels.")
+            write_sweep_page(plan, summary, out, has_figure)
             show_table(text_table(summary, (summary.metric,)), summary.caption)
             plain_console().print(f"Results: {out}")
     if failures:

@@ -20,7 +20,6 @@ from fedkanecoc import __version__
 from fedkanecoc.data.datasets import load_dataset
 from fedkanecoc.errors import RunError
 from fedkanecoc.settings import Settings
-from simulations.configuration import read_toml
 from simulations.engines import run_on_engine
 from simulations.reports.progress import Reporter
 from simulations.resources import usable_cores, usable_gpus
@@ -62,7 +61,7 @@ def unfinished(plan: Plan, out: Path, hashes: dict[str, str]) -> list[Cell]:
     """The cells left to run. One that finished as a different experiment is an error."""
     for cell in plan.runs:
         if (folder := cell_folder(out, cell)).finished:
-            result, stored = folder.result(), Settings.parse(read_toml(folder.path / "config.toml"))
+            result, stored = folder.result(), folder.settings()
             then = {"version": result["versions"]["fedkanecoc"], **effective(stored)}
             now = {"version": __version__, **effective(cell.settings)}
             then["data"], now["data"] = result["data_sha256"], hashes[cell.name]

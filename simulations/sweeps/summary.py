@@ -67,7 +67,7 @@ def _twin_key(cell: Cell) -> tuple[Any, ...]:
 
 def _caption(plan: Plan) -> str:
     """Names the data, the length of training and the seeds, so that a cut protocol shows."""
-    used = [effective(cell.settings) for cell in plan.runs]
+    used = [effective(cell.settings) | {"dataset": cell.settings.data_name} for cell in plan.runs]
 
     def values(name: str) -> str:
         return ", ".join(map(str, sorted({run[name] for run in used if name in run})))

@@ -15,7 +15,7 @@ from tests.helpers import simulate, write_medmnist
 
 def first_replies(values):
     settings = Settings.parse({"features": "pixels"} | values)
-    model = make_model(settings, load_dataset(settings))
+    model = make_model(settings, load_dataset(settings).schema)
     arrays = ArrayRecord(torch_state_dict=model.state_dict())
     config = ConfigRecord({"settings": json.dumps(settings.to_dict())})
     with LocalGrid(app, settings.clients, 1) as grid:

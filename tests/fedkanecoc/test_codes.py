@@ -9,7 +9,7 @@ from scipy.spatial.distance import cdist, pdist
 from scipy.special import log_expit
 
 from fedkanecoc.codes.codebooks import make_codebook
-from fedkanecoc.codes.decoding import decode
+from fedkanecoc.codes.decoding import decode, softmax
 from fedkanecoc.errors import RunError
 from tests.helpers import rng
 
@@ -111,14 +111,14 @@ def test_three_wrong_bits_of_sixteen_are_corrected():
 @pytest.mark.parametrize("decoding", ["soft", "hamming"])
 @given(logits=arrays(np.float32, (3, 6), elements=st.floats(-(2.0**100), 2.0**100, width=32)))
 def test_any_logits_give_probabilities(decoding, logits):
-    probabilities = decode(logits, make_codebook("random", 4, 6, rng()), decoding)
+    probabilities = softmax(decode(logits, make_codebook("random", 4, 6, rng()), decoding))
     assert (probabilities >= 0).all()
     np.testing.assert_allclose(probabilities.sum(axis=1), 1)
 
 
 def test_logits_of_zero_give_equal_probabilities():
     code = make_codebook("designed", 4, 0, rng())
-    assert decode(np.zeros((1, 8)), code, "soft").tolist() == [[0.25] * 4]
+    assert softmax(decode(np.zeros((1, 8)), code, "soft")).tolist() == [[0.25] * 4]
 
 
 @given(st.sets(st.integers(0, 15), max_size=7), st.sampled_from(["soft", "hamming"]))
@@ -130,6 +130,6 @@ def test_a_code_of_distance_eight_survives_any_seven_erasures(erased, decoding):
 
 
 def test_with_all_bits_erased_all_classes_are_equally_likely():
-    assert decode(np.ones((1, 2)), np.array([[1, 1], [1, -1]]), "soft", [0, 1]).tolist() == [
-        [0.5, 0.5]
-    ]
+    assert softmax(
+        decode(np.ones((1, 2)), np.array([[1, 1], [1, -1]]), "soft", [0, 1])
+    ).tolist() == [[0.5, 0.5]]

@@ -79,8 +79,8 @@ def test_a_file_that_is_there_is_used_and_its_hash_recorded(tmp_path):
     dataset = load(values)
     assert dataset.sha256 == hashlib.sha256(before).hexdigest()
     assert (tmp_path / "bloodmnist.npz").read_bytes() == before
-    assert dataset.train.images.shape == (48, 4, 4, 3)
-    assert dataset.class_names[0] == "basophil"
+    assert dataset.train.examples.shape == (48, 4, 4, 3)
+    assert dataset.schema.class_names[0] == "basophil"
 
 
 @pytest.mark.parametrize("keep", [0, 10, 3000])
@@ -111,10 +111,10 @@ def test_wrong_contents_are_named(tmp_path, replaced, message):
 
 @pytest.mark.parametrize("reach", [1, 2.2, 50, None], ids=str)
 def test_inputs_of_any_range_land_on_the_grid(tmp_path, reach):
-    clean = load(write_medmnist(tmp_path)).train.images
+    clean = load(write_medmnist(tmp_path)).train.examples
     (other := tmp_path / "floats").mkdir()
     values = write_medmnist(other, change=lambda x: (x / 127.5 - 1) * reach if reach else x * 1.0)
-    np.testing.assert_allclose(load(values).train.images.astype(int), clean, atol=1)
+    np.testing.assert_allclose(load(values).train.examples.astype(int), clean, atol=1)
 
 
 def test_digits_has_three_splits_with_every_class():
@@ -122,7 +122,7 @@ def test_digits_has_three_splits_with_every_class():
     splits = (dataset.train, dataset.val, dataset.test)
     assert sum(len(split.labels) for split in splits) == 1797
     assert all(len(set(split.labels)) == 10 for split in splits)
-    assert not dataset.can_turn
+    assert not dataset.schema.can_turn
 
 
 def test_the_catalogue_is_the_single_label_2d_sets():
@@ -136,5 +136,5 @@ def test_the_catalogue_is_the_single_label_2d_sets():
 )
 def test_real_files(real_file, name, shape, classes):
     dataset = load({"dataset": name, "data-dir": str(real_file(f"{name}.npz").parent)})
-    assert dataset.train.images.shape == shape
-    assert len(dataset.class_names) == classes
+    assert dataset.train.examples.shape == shape
+    assert len(dataset.schema.class_names) == classes

@@ -79,8 +79,8 @@ def test_the_grid_covers_three_and_a_half_deviations_around_the_mean():
 @pytest.mark.parametrize("shape", [(1, 1, 1), (5, 9, 1), (64, 64, 3)])
 def test_any_shape_of_image_gives_finite_features(shape):
     images = rng().integers(256, size=(20, *shape), dtype=np.uint8)
-    model = fitted(small_model(image_shape=shape, feature_count=7), images, LABELS[:20], False)
-    assert model.filters.measure(torch.tensor(images)).isfinite().all()
+    model = fitted(small_model(shape=shape, feature_count=7), images, LABELS[:20], False)
+    assert model.features.measure(torch.tensor(images)).isfinite().all()
     assert inputs_of(model, images).std(axis=0).max() > 10
 
 
@@ -88,6 +88,6 @@ def test_a_shard_keeps_its_features_only_until_the_filters_change():
     model, shard = filtered(), Shard(IMAGES, LABELS)
     first = shard.inputs(model)
     assert shard.inputs(model) is first
-    model.filters.centre += 1
+    model.features.centre += 1
     assert np.array_equal(shard.inputs(model), inputs_of(model, IMAGES))
     assert not np.array_equal(shard.inputs(model), first)

@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedkanecoc.data.partition import make_shards
+from fedkanecoc.data.splits import Split
 from fedkanecoc.errors import RunError
 from fedkanecoc.settings import Settings
 
@@ -11,7 +12,9 @@ LABELS = np.repeat(range(8), [852, 2181, 1085, 2026, 849, 993, 2330, 1643])
 
 
 def shards_of(labels=LABELS, **values):
-    return make_shards(labels, Settings.parse({k.replace("_", "-"): v for k, v in values.items()}))
+    return make_shards(
+        Split(labels, labels), Settings.parse({k.replace("_", "-"): v for k, v in values.items()})
+    )
 
 
 def counts_of(**values):

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from benchmarks.baselines.papers_way import make_network, train_epoch
 from fedkanecoc.seeds import generator
-from fedkanecoc.training.centralized import train_epochs
 from fedkanecoc.training.compiled_steps import CompiledStepper
+from fedkanecoc.training.groups import GroupTrainer
 from fedkanecoc.training.loop import Recipe, Trainer
 from fedkanecoc.training.steps import AutogradStepper
 from tests.helpers import rng, small_model, small_rows
@@ -77,7 +77,8 @@ def test_centralized_groups_of_bits_train_as_the_whole_bank(kan):
         small_model(19, kan=kan),
         Recipe(batch_size=16),
     )
-    losses = list(train_epochs(grouped, IMAGES, LABELS, recipe, epochs=2, seed=5, workers=2))
+    groups = GroupTrainer(grouped, IMAGES, LABELS, recipe, workers=2)
+    losses = [groups.epoch(number, 2, seed=5) for number in (1, 2)]
     trainer = Trainer(whole, IMAGES, LABELS, recipe)
     assert losses == pytest.approx([trainer.epoch(generator(5, "batches", e)) for e in (1, 2)])
     np.testing.assert_allclose(grouped.logits(IMAGES), whole.logits(IMAGES), atol=1e-4)

@@ -22,7 +22,7 @@ pytestmark = pytest.mark.cuda
 )
 def test_a_whole_run_on_the_gpu_agrees_with_the_cpu(tmp_path, values):
     data = write_medmnist(tmp_path, rows=400)
-    images = load_dataset(Settings.parse(data)).test.images
+    images = load_dataset(Settings.parse(data)).test.examples
     on_cpu, on_gpu = (
         load_model(
             simulate(tmp_path / device, data | values | {"device": device}).path

@@ -122,7 +122,7 @@ def test_the_run_folder_agrees_with_itself(tmp_path):
     index, labels, predicted = np.loadtxt(
         folder.path / "predictions.csv", int, delimiter=",", skiprows=1
     ).T
-    probabilities = load_model(stored).predict_proba(dataset.test.images)
+    probabilities = load_model(stored).predict_proba(dataset.test.examples)
     assert np.array_equal(labels, dataset.test.labels[index])
     assert np.array_equal(predicted, probabilities.argmax(axis=1))
     assert result["test"] == pytest.approx(

@@ -17,7 +17,7 @@ from strategies.records import to_arrays, to_weights
 def test_the_servers_control_variate_stays_the_mean_of_the_clients_when_updates_get_lost():
     values = {"dataset": "digits", "features": "pixels", "clients": 3, "upload": "float16"}
     settings = Settings.parse(values)
-    model = make_model(settings, load_dataset(settings))
+    model = make_model(settings, load_dataset(settings).schema)
     arrays = to_arrays(model.weights())
     config = ConfigRecord({"settings": json.dumps(settings.to_dict())})
     with LocalGrid(app, 3, 1) as grid:

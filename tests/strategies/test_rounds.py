@@ -39,7 +39,7 @@ def ask_all(grid, window=99, timeout=30):
 
 def test_flowers_own_loop_gives_the_same_model():
     settings = Settings.parse({"dataset": "digits", "clients": 3, "features": "pixels"})
-    model = make_model(settings, load_dataset(settings))
+    model = make_model(settings, load_dataset(settings).schema)
     start = ArrayRecord(torch_state_dict=model.state_dict())
     config = ConfigRecord({"settings": json.dumps(settings.to_dict())})
     with LocalGrid(app, 3, 1) as grid:

@@ -1,0 +1,67 @@
+"""Reading an npz file in the MedMNIST layout."""
+
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from fedkanecoc.data.splits import SPLITS, Split
+from fedkanecoc.errors import RunError
+
+
+def read_archive(path: Path) -> dict[str, Split]:
+    """Plain `images` and `labels` count as the training split."""
+    with _opened(path) as archive:
+        prefixes = {name: f"{name}_" for name in SPLITS if f"{name}_images" in archive}
+        splits = {
+            name: _split(archive, prefix) for name, prefix in (prefixes or {"train": ""}).items()
+        }
+    if len({split.examples.shape[1:] for split in splits.values()}) > 1:
+        shapes = (f"{name}_images has the shape {s.examples.shape}" for name, s in splits.items())
+        raise RunError(", but ".join(shapes))
+    return splits
+
+
+def read_archive_images(path: Path) -> np.ndarray:
+    """Those to predict: `images`, or else the test split."""
+    with _opened(path) as archive:
+        return _images(archive, "test_images" if "test_images" in archive else "images")
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Mapping[str, np.ndarray]]:
+    try:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
+            yield archive
+    except KeyError as error:
+        raise RunError(f"{error.args[0]}; expected train_images and train_labels") from error
+    except (OSError, EOFError, ValueError, zipfile.BadZipFile, zlib.error) as error:
+        raise RunError(str(error)) from error
+
+
+def _images(archive: Mapping[str, np.ndarray], key: str) -> np.ndarray:
+    images = archive[key]
+    if images.ndim not in (3, 4) or not images.size or images.shape[3:] > (4,):
+        raise RunError(
+            f"{key} has the shape {images.shape}, not rows x height x width with up to 4 "
+            "channels last; 3D sets are not supported"
+        )
+    if images.dtype.kind not in "uif" or not np.isfinite([images.min(), images.max()]).all():
+        raise RunError(f"{key} holds a value that is not a finite number")
+    return images.reshape(*images.shape[:3], -1)
+
+
+def _split(archive: Mapping[str, np.ndarray], prefix: str) -> Split:
+    images, labels = _images(archive, f"{prefix}images"), archive[f"{prefix}labels"]
+    if labels.size != len(images):
+        several = "; multi-label sets are not supported" * (labels.shape[:1] == images.shape[:1])
+        raise RunError(f"{prefix}labels has {labels.size} labels for {len(images)} images{several}")
+    if labels.dtype.kind == "f" and not np.isfinite(labels).all():
+        raise RunError(f"{prefix}labels lacks the label of row {np.isfinite(labels).argmin()}")
+    sites = archive.get(f"{prefix}sites")
+    if sites is not None and sites.size != len(images):
+        raise RunError(f"{prefix}sites has {sites.size} sites for {len(images)} images")
+    return Split(images, *(x.ravel().astype(str) for x in (labels, sites) if x is not None))

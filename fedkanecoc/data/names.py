@@ -1,0 +1,50 @@
+"""From labels and sites as people type them to numbers."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from fedkanecoc.errors import RunError
+
+MAX_CLASSES = 500
+
+
+def plain(name: str) -> str:
+    """The same for all spellings of a name: in any case and spacing, and 1.0 for 1."""
+    return re.sub(r"^(-?\d+)[.,]0*$", r"\1", " ".join(name.casefold().split()))
+
+
+def distinct(texts: Iterable[str]) -> tuple[str, ...]:
+    """One spelling of each name, in order, with `site 2` before `site 10`."""
+    spellings = {plain(text): text.strip() for text in sorted(map(str, set(texts)))}
+    names = (key if re.fullmatch(r"-?\d+", key) else text for key, text in spellings.items())
+    return tuple(sorted(names, key=_natural))
+
+
+def numbered(texts: np.ndarray, names: Sequence[str]) -> np.ndarray:
+    """The place of each text in `names`. Failing its own name, a class answers to its singular
+    without a remark in brackets, or to its number."""
+    places = {plain(name): place for place, name in enumerate(names)}
+    stems = [_stem(name) for name in names]
+    if not any(stem.isdecimal() for stem in stems):
+        places |= {str(place): place for place in range(len(names))}
+
+    def find(text: str) -> int:
+        if plain(text) in places:
+            return places[plain(text)]
+        if stems.count(_stem(text)) == 1:
+            return stems.index(_stem(text))
+        raise RunError(f"the label {text!r} is none of the classes: {', '.join(names)}")
+
+    seen, which = np.unique(texts, return_inverse=True)
+    return np.array([find(str(text)) for text in seen], np.int64)[which]
+
+
+def _stem(name: str) -> str:
+    return plain(re.sub(r"\(.*\)|_|(?<=\w)-", " ", name)).removesuffix("s")
+
+
+def _natural(name: str) -> list[object]:
+    parts = re.split(r"(\d+)", plain(name))
+    return [int(part) if place % 2 else part for place, part in enumerate(parts)]

@@ -1,0 +1,45 @@
+"""Reading the files that a model is asked about."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from pathlib import Path
+
+import numpy as np
+
+from fedkanecoc.data.archives import read_archive_images
+from fedkanecoc.data.datasets import check_kind, naming
+from fedkanecoc.data.folders import find_images
+from fedkanecoc.data.images import conform
+from fedkanecoc.data.tables import read_table
+from fedkanecoc.errors import RunError
+from fedkanecoc.schema import Schema
+from fedkanecoc.settings import FILE_KINDS
+
+
+def read_inputs(paths: Sequence[Path], schema: Schema) -> tuple[list[str], np.ndarray]:
+    """A name for each example, and the examples. A path is an image, a folder of images, an npz
+    file or a table; a row of the last two is named `file:number`."""
+    for path in paths:
+        if not path.exists():
+            raise RunError(f"There is no {path}.")
+    names, examples = zip(*_parts(paths, schema), strict=True)
+    return [name for part in names for name in part], np.concatenate(examples)
+
+
+def _parts(paths: Sequence[Path], schema: Schema) -> Iterator[tuple[list[str], np.ndarray]]:
+    for kind, group in groupby(paths, lambda path: FILE_KINDS.get(path.suffix.lower())):
+        files: list[str] = []  # gathered, so that they are decoded side by side
+        for path in group:
+            with naming(path):
+                check_kind(kind == "table", schema)
+                if kind == "table":
+                    table = read_table(path, schema.columns)
+                    yield [f"{path}:{line}" for line in table.lines], table.values
+                elif kind == "npz":
+                    images = conform(read_archive_images(path), schema)
+                    yield [f"{path}:{row}" for row in range(len(images))], images
+                else:
+                    files += find_images(path) if path.is_dir() else [str(path)]
+        if files:
+            with naming("the inputs"):
+                yield files, conform(np.array(files, object), schema)

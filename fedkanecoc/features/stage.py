@@ -1,0 +1,74 @@
+"""A frozen stage before the bit bank, which puts what it measures on the spline grid."""
+
+import hashlib
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+_REACH = 3.5  # the standard deviations of a feature that the grid covers on each side
+_CELLS_PER_PASS = 2**20
+
+
+class FeatureStage(nn.Module):
+    """Turns an example into `count` features, each in 8 bits like a pixel."""
+
+    centre: Tensor
+    spread: Tensor
+
+    def __init__(self, count: int, dtype: torch.dtype) -> None:
+        super().__init__()
+        self.count = count
+        self.register_buffer("centre", torch.zeros(count, dtype=dtype))
+        self.register_buffer("spread", torch.ones(count, dtype=dtype))
+
+    def passes(self, examples: Tensor) -> tuple[Tensor, ...]:
+        raise NotImplementedError
+
+    def measure(self, examples: Tensor) -> Tensor:
+        """The features of a pass, before they are put on the grid."""
+        raise NotImplementedError
+
+    def least_spread(self) -> Tensor | float:
+        """So that rounding in something constant is not magnified."""
+        raise NotImplementedError
+
+    def standardise(self, mean: Tensor, variance: Tensor) -> None:
+        """Place the grid, given the moments of `measure`."""
+        self.centre.copy_(mean)
+        self.spread.copy_(variance.clamp(0).sqrt())
+        self.spread.clamp_(self.least_spread())
+
+    def forward(self, examples: Tensor) -> Tensor:
+        places = (
+            (self.measure(batch) - self.centre) / (self.spread * _REACH)
+            for batch in self.passes(examples)
+        )
+        return torch.cat([(x.clamp(-1, 1) * 127.5 + 128).to(torch.uint8) for x in places])
+
+    def off_grid(self, places: np.ndarray, feature: int) -> np.ndarray:
+        """The values of a feature at these places of the grid."""
+        return (
+            float(self.centre[feature])
+            + places.astype(float) * float(self.spread[feature]) * _REACH
+        )
+
+    def fingerprint(self) -> bytes:
+        numbers = torch.cat([buffer.flatten() for buffer in self.buffers()])
+        return hashlib.sha256(numbers.cpu().numpy().tobytes()).digest()
+
+
+class Columns(FeatureStage):
+    """A table's columns, in whatever units."""
+
+    def __init__(self, count: int) -> None:
+        super().__init__(count, torch.float64)
+
+    def passes(self, examples: Tensor) -> tuple[Tensor, ...]:
+        return examples.split(_CELLS_PER_PASS // self.count + 1)
+
+    def measure(self, examples: Tensor) -> Tensor:
+        return examples
+
+    def least_spread(self) -> Tensor:
+        return self.centre.abs() * 1e-7 + 1e-150

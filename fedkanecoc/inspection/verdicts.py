@@ -1,0 +1,27 @@
+"""What a model says about each example, and how sure it is."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fedkanecoc.errors import RunError
+from fedkanecoc.models.classifier import Classifier
+
+
+class Verdicts(NamedTuple):
+    classes: np.ndarray
+    confidence: np.ndarray  # the calibrated probability of that class
+    margin: np.ndarray  # its lead over the runner-up in decoding, as log-odds before calibration
+
+
+def verdicts(model: Classifier, logits: np.ndarray) -> Verdicts:
+    scores = model.head.class_scores(logits)
+    second, best = np.sort(scores, axis=1)[:, -2:].T
+    return Verdicts(scores.argmax(axis=1), model.probabilities(logits).max(axis=1), best - second)
+
+
+def referral_threshold(model: Classifier, share: float) -> float:
+    """The confidence below which that share of the validation split fell."""
+    if not (percentiles := model.spec.confidence_percentiles):
+        raise RunError("refer: this model was not calibrated on a validation split.")
+    return float(np.interp(share, np.linspace(0, 1, len(percentiles)), percentiles))

@@ -1,0 +1,45 @@
+"""Training one model on several cores."""
+
+import numpy as np
+from torch import Tensor
+
+from fedkanecoc.errors import RunError
+from fedkanecoc.hardware import threads
+from fedkanecoc.models.classifier import Classifier, check_finite
+from fedkanecoc.seeds import generator
+from fedkanecoc.training.loop import Recipe, Trainer
+
+# Bits are independent, so groups of them train side by side on the same batches. The size is
+# fixed, because one that followed the number of cores would change the rounding.
+_BITS_PER_THREAD = 8
+
+
+class GroupTrainer:
+    """Trains `model` in place."""
+
+    def __init__(
+        self,
+        model: Classifier,
+        inputs: np.ndarray | Tensor,
+        labels: np.ndarray,
+        recipe: Recipe,
+        workers: int = 1,
+    ) -> None:
+        self.model, self.workers, bits = model, workers, model.head.networks
+        size = _BITS_PER_THREAD if model.device.type == "cpu" else bits
+        groups = [model.select(slice(start, start + size)) for start in range(0, bits, size)]
+        self.trainers = [Trainer(group, inputs, labels, recipe) for group in groups]
+
+    def epoch(self, number: int, epochs: int, seed: int, client: int = 0) -> float:
+        """Gives the mean loss. The first epoch is number 1."""
+
+        def train(trainer: Trainer) -> float:
+            return trainer.epoch(generator(seed, "batches", number, client), (number - 1) / epochs)
+
+        with threads(self.workers) as pool:
+            losses = list(pool.map(train, self.trainers))
+        try:
+            check_finite(self.model.weights())
+        except RunError as error:
+            raise RunError(f"Epoch {number}: {error}.") from None
+        return float(np.average(losses, weights=[t.model.head.networks for t in self.trainers]))

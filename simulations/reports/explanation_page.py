@@ -1,0 +1,111 @@
+"""The page of `explain`."""
+
+from io import BytesIO
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from fedkanecoc.data.splits import Split
+from fedkanecoc.inspection.edge_functions import Edge
+from fedkanecoc.inspection.occlusion import Occlusion
+from fedkanecoc.inspection.verdicts import verdicts
+from fedkanecoc.models.classifier import Classifier
+from simulations.reports.charts import chart
+from simulations.reports.templates import render
+
+_FOR, _AGAINST, _COLUMNS_SHOWN = (213, 94, 0), (0, 114, 178), 4
+
+
+def explanation_page(
+    occlusion: Occlusion,
+    drawn: Split,
+    maps: np.ndarray,
+    bit: int,
+    edges: list[Edge],
+    cases: list[tuple[str, np.ndarray]],
+    table: list[list[str]],
+    caption: str,
+) -> str:
+    """`maps` are those of the classes, from the `drawn` rows."""
+    model = occlusion.model
+    names, codebook = model.spec.class_names, model.spec.codebook or ()
+    return render(
+        "explanation",
+        is_table=bool(model.spec.columns),
+        cases=[_case(occlusion, *case) for case in cases],
+        maps=[
+            (names[c], _shown(occlusion, maps[c], drawn.examples[drawn.labels == c].mean(axis=0)))
+            for c in np.unique(drawn.labels)
+        ],
+        table=table,
+        caption=caption,
+        bit=bit,
+        ones=[name for name, word in zip(names, codebook, strict=False) if word[bit] > 0],
+        edges=[_edge(model, edge) for edge in edges],
+    )
+
+
+def _case(occlusion: Occlusion, name: str, example: np.ndarray) -> dict[str, Any]:
+    spec, (logits, hidden) = occlusion.model.spec, occlusion.logits(example)
+    [label], [confidence], [margin] = verdicts(occlusion.model, logits[None])
+    pulls = (logits - hidden).T * np.where(logits > 0, 1, -1)[:, None]  # towards each bit's vote
+    return {
+        "name": name,
+        "predicted": spec.class_names[label],
+        "confidence": confidence,
+        "margin": margin,
+        "image": None
+        if spec.columns
+        else _png(example[..., :3] if spec.shape[2] > 2 else example[..., 0]),
+        "map": _shown(occlusion, occlusion.support(example, label), example),
+        "bits": [
+            {
+                "logit": logit,
+                "agrees": (logit > 0) == (sign > 0),
+                "map": _shown(occlusion, pull, example),
+            }
+            for logit, pull, sign in zip(
+                logits, pulls, spec.codebook[label] if spec.codebook else (), strict=False
+            )
+        ],
+    }
+
+
+def _shown(occlusion: Occlusion, support: np.ndarray, example: np.ndarray) -> Any:
+    """The weightiest columns, or a PNG of the regions' colours on the image in grey."""
+    if columns := occlusion.model.spec.columns:
+        return [(columns[i], support[i]) for i in np.argsort(-np.abs(support))[:_COLUMNS_SHOWN]]
+    share = (support / (np.abs(support).max() or 1))[occlusion.regions] * 0.85
+    grey = 80 + example.mean(axis=2, keepdims=True) * 175 / 255
+    return _png(grey + np.abs(share) * (np.where(share > 0, _FOR, _AGAINST) - grey))
+
+
+def _png(pixels: np.ndarray) -> bytes:
+    file = BytesIO()
+    Image.fromarray(pixels.astype(np.uint8)).save(file, "PNG")
+    return file.getvalue()
+
+
+def _edge(model: Classifier, edge: Edge) -> tuple[str, Any]:
+    spec, x = model.spec, edge.x
+    if edge.layer:
+        source = f"hidden {edge.layer}.{edge.source}"
+    elif spec.columns:
+        source = spec.columns[edge.source]
+    elif spec.feature_count:
+        source = f"filter feature {edge.source}"
+    else:
+        source = "pixel row {}, column {}, channel {}".format(
+            *np.unravel_index(edge.source, spec.shape)
+        )
+    if edge.layer < len(spec.hidden):
+        target = f"hidden {edge.layer + 1}.{edge.target}"
+    else:
+        target = "the logit" if spec.codebook else spec.class_names[edge.target]
+    unit = "on the grid"
+    if spec.kan in ("fast", "faster"):
+        unit = "after the layer norm"
+    elif spec.columns and model.features and not edge.layer:
+        x, unit = model.features.off_grid(x, edge.source), "in its own units"
+    return f"{source} → {target}", chart({"": (x, edge.y)}, f"input, {unit}")

@@ -1,0 +1,86 @@
+"""A run's `report.html`, made from its folder alone."""
+
+from collections.abc import Mapping
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from fedkanecoc.settings import Settings
+from simulations.reports.charts import chart
+from simulations.reports.scores import SCORE_NAMES, cost_of, format_score
+from simulations.reports.templates import render
+from simulations.run_folder import RunFolder
+
+_CLIENTS_SHOWN, _CLASSES_CONFUSED = 50, 40
+
+
+def write_run_page(folder: RunFolder, result: Mapping[str, Any]) -> None:
+    settings, history, analysis = folder.settings(), folder.history(), folder.analysis()
+    shards = folder.read_rows("partition.csv")[1:]
+    sites = analysis.get("sites") or [row[0] for row in shards]
+    confusion, referral = analysis.get("confusion", []), None
+    if "referred" in analysis:
+        line = 100 * np.array(analysis["referred"]), analysis["accuracy_of_the_rest"]
+        referral = chart({"": line}, "% referred")
+    page = render(
+        "run",
+        title=f"{settings.mode.capitalize()} training on {settings.data_name}",
+        lead=_lead(settings, history),
+        scores={name: format_score(result["test"][key]) for key, name in SCORE_NAMES.items()},
+        cost=cost_of(result),
+        curves=_curves(history),
+        result=result,
+        analysis=analysis,
+        classes=analysis["classes"],
+        shards=[
+            (sites[n], list(map(int, row[1:]))) for n, row in enumerate(shards[:_CLIENTS_SHOWN])
+        ],
+        clients=len(shards),
+        by_class=_by_class(np.array(confusion)) if confusion else [],
+        confusion=confusion if len(confusion) <= _CLASSES_CONFUSED else [],
+        referral=referral,
+        settings=shown_settings(settings),
+    )
+    folder.write("report.html", page.encode(errors="replace"))
+
+
+def shown_settings(settings: Settings) -> dict[str, Any]:
+    """Those that had an effect, without this machine's paths."""
+    values = settings.to_dict() | {"dataset": settings.data_name, "data-dir": ""}
+    values["strategy"] = settings.strategy.rpartition("/")[2]
+    return {k: v for k, v in values.items() if v != "" and not settings.why_unused(k)}
+
+
+def _lead(settings: Settings, history: dict[str, list[float]]) -> str:
+    unit, steps = next(iter(history.items()))
+    model = "A KAN per code bit" if settings.head == "ecoc" else "One KAN with a logit per class"
+    if settings.mode == "local":
+        return f"{model}. Mean test scores of {len(steps)} clients alone, seed {settings.seed}."
+    where = f", across {settings.clients} clients" * (settings.mode == "federated")
+    return f"{model}{where}. Test scores after {unit} {len(steps)}, seed {settings.seed}."
+
+
+def _curves(history: dict[str, list[float]]) -> dict[str, Any]:
+    unit, steps = next(iter(history.items()))
+    scores = {SCORE_NAMES[key]: history[key] for key in ("balanced_accuracy", "accuracy")}
+    panels = {"Validation": scores, "Training loss": {"": history["train_loss"]}}
+    if "bytes_up" in history:
+        panels["Megabytes sent so far"] = {
+            way.capitalize(): [total / 1e6 for total in accumulate(history[f"bytes_{way}"])]
+            for way in ("up", "down")
+        }
+    return {
+        title: chart({name: (steps, y) for name, y in lines.items()}, unit, dots=unit == "client")
+        for title, lines in panels.items()
+        if np.isfinite(list(lines.values())).all()
+    }
+
+
+def _by_class(confusion: np.ndarray) -> list[list[str]]:
+    """Recall, precision and F1."""
+    hits, true, said = confusion.diagonal(), confusion.sum(axis=1), confusion.sum(axis=0)
+    return [
+        [f"{hit / total:.3f}" if total else "n/a" for total in totals]
+        for hit, *totals in zip(hits, true, said, (true + said) / 2, strict=True)
+    ]

@@ -1,0 +1,56 @@
+"""Macros for the pages."""
+
+TEMPLATE = """\
+{% macro chart(title, plot) %}
+<figure><figcaption>{{ title }}</figcaption>
+<svg viewBox="0 0 360 220" role="img" aria-label="{{ title }}">
+  {% for tick in plot.up %}
+  {% set y = (180 - 170 * loop.index0 / (loop.length - 1)) | round(1) %}
+  <path d="M52 {{ y }}h292" stroke="#e3e8ee"/><text x="46" y="{{ y + 4 }}" text-anchor="end">{{ tick }}</text>
+  {% endfor %}
+  {% for tick in plot.across %}
+  <text x="{{ (52 + 292 * loop.index0 / (loop.length - 1)) | round(1) }}" y="197" text-anchor="middle">{{ tick }}</text>
+  {% endfor %}
+  <text x="198" y="215" text-anchor="middle">{{ plot.x_name | truncate(48, true, "…") }}</text>
+  {% for name, colour, points in plot.lines %}
+  {% if plot.dots or points | length == 1 %}
+  {% for x, y in points %}<circle cx="{{ (52 + 292 * x) | round(1) }}" cy="{{ (180 - 170 * y) | round(1) }}" r="3" fill="{{ colour }}"/>{% endfor %}
+  {% else %}
+  <polyline fill="none" stroke="{{ colour }}" stroke-width="2" stroke-linejoin="round" points="{% for x, y in points %}{{ '%.1f,%.1f ' % (52 + 292 * x, 180 - 170 * y) }}{% endfor %}"/>
+  {% endif %}
+  {% endfor %}
+</svg>
+{% if plot.lines | length > 1 %}
+{% for name, colour, _ in plot.lines %}<span class="key"><span style="color: {{ colour }}">■</span> {{ name }}</span>{% endfor %}
+{% endif %}
+</figure>
+{% endmacro %}
+
+{% macro name(text) %}<span title="{{ text }}">{{ text | truncate(24, true, "…") }}</span>{% endmacro %}
+
+{% macro heat(count, most, colour="0 114 178") %}
+<td{% if count %} style="background: rgb({{ colour }} / {{ '%.2f' % (0.6 * (count / most) ** 0.5) }})"{% else %} class="faint"{% endif %}>{{ "{:,}".format(count) }}</td>
+{%- endmacro %}
+
+{% macro table(rows, texts=1) %}
+<div class="wide"><table class="ruled">
+  <thead><tr>{% for cell in rows[0] %}<th{% if loop.index <= texts %} class="text"{% endif %}>{{ cell }}</th>{% endfor %}</tr></thead>
+  {% for row in rows[1:] %}
+  <tr>{% for cell in row %}<td{% if loop.index <= texts %} class="text"{% endif %}>{{ cell }}</td>{% endfor %}</tr>
+  {% endfor %}
+</table></div>
+{% endmacro %}
+
+{% macro cards(values) %}
+<div class="cards">{% for name, value in values.items() %}<div>{{ name }}<b>{{ value }}</b></div>{% endfor %}</div>
+{% endmacro %}
+
+{% macro settings(values) %}
+<h2>Settings</h2>
+<dl>
+  {% for name, value in values.items() %}
+  <div><dt>{{ name }}</dt><dd>{{ value | lower if value is boolean else value }}</dd></div>
+  {% endfor %}
+</dl>
+{% endmacro %}
+"""

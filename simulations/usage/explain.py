@@ -1,0 +1,66 @@
+"""`fedkanecoc explain`."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fedkanecoc.data.splits import Split
+from fedkanecoc.data.unlabelled import read_inputs
+from fedkanecoc.errors import RunError
+from fedkanecoc.inspection.edge_functions import strongest_edges
+from fedkanecoc.inspection.occlusion import Occlusion
+from fedkanecoc.seeds import generator
+from simulations.reports.explanation_page import explanation_page
+from simulations.reports.terminal import plain_console, show_table
+from simulations.usage.opening import open_model, open_rows
+
+MAX_EXAMPLES = 20
+_EDGES, _ROWS = 9, 256  # of each layer; behind the class maps, and again behind their check
+
+
+def explain(
+    path: Path, inputs: Sequence[Path], flags: Mapping[str, Any], bit: int, out: Path | None
+) -> None:
+    model = open_model(path)
+    if bit >= (networks := model.head.networks):
+        raise RunError(f"bit: this model has the networks 0 to {networks - 1}.")
+    words, rows = open_rows(path, model, flags, None if "dataset" in flags else "val")
+    rng = generator(0, "explain")
+    drawn, checked = _two_samples(rows, rng)
+    names, examples = (
+        read_inputs(inputs, model.spec) if inputs else ([f"One of {words}"], checked.examples[:1])
+    )
+    if len(names) > MAX_EXAMPLES:
+        raise RunError(f"The inputs hold {len(names):,} examples; the limit is {MAX_EXAMPLES}.")
+    occlusion = Occlusion(model, rows.examples)
+    maps = occlusion.class_maps(drawn.examples, drawn.labels)
+    check = occlusion.faithfulness(checked.examples, checked.labels, maps, rng)
+    table = [
+        ["A fifth of the regions hidden", "Accuracy"],
+        ["None", f"{check.whole:.3f}"],
+        ["At random", f"{check.at_random:.3f}"],
+        ["Highest in the map of the predicted class", f"{check.by_class_map:.3f}"],
+        ["Highest in the example's own map", f"{check.by_own_map:.3f}"],
+    ]
+    caption = f"On {len(checked.labels)} of {words}, none of them behind the class maps."
+    edges = strongest_edges(model, drawn.examples, bit, _EDGES)
+    cases = list(zip(names, examples, strict=True))
+    out = out or (path / "explain.html" if path.is_dir() else path.with_suffix(".html"))
+    page = explanation_page(occlusion, drawn, maps, bit, edges, cases, table, caption)
+    out.write_text(page, encoding="utf-8", errors="replace")
+    show_table(table, caption)
+    plain_console().print(f"Explanation: {out.absolute()}")
+
+
+def _two_samples(rows: Split, rng: np.random.Generator) -> tuple[Split, Split]:
+    """Disjoint, and each with as many rows of every class as it has."""
+    if len(rows.labels) < 2:
+        raise RunError("An explanation needs at least 2 labelled rows.")
+    classes = np.unique(rows.labels)
+    each = 2 * -(-_ROWS // len(classes))
+    chosen = np.concatenate(
+        [rng.permutation(np.flatnonzero(rows.labels == c))[:each] for c in classes]
+    )
+    return rows.take(chosen[::2]), rows.take(chosen[1::2])
