@@ -1,15 +1,12 @@
 """The ClientApp. All that leaves a client is in the three replies built here."""
 
-from collections.abc import Mapping
-
-from flwr.app import Array, ArrayRecord, ConfigRecord, Context, Message, MetricRecord, RecordDict
+from flwr.app import ConfigRecord, Context, Message, RecordDict
 from flwr.clientapp import ClientApp
-from torch import Tensor
 
+from clients.replies import record, update_reply
 from clients.task import Task
 from clients.training import train_round
 from fedkanecoc import messages as keys
-from fedkanecoc import npy
 from fedkanecoc.fitting.sums import QUESTIONS
 from fedkanecoc.hardware import one_thread_per_operation
 
@@ -28,7 +25,7 @@ def add_up(message: Message, context: Context) -> Message:
     with one_thread_per_operation():
         model = task.model(task.spec)
         sums = QUESTIONS[task.text(keys.QUESTION)](model, task.shard, task.tensors(keys.ARRAYS))
-    return Message(RecordDict({keys.ARRAYS: _record(sums)}), reply_to=message)
+    return Message(RecordDict({keys.ARRAYS: record(sums)}), reply_to=message)
 
 
 @app.train()
@@ -36,17 +33,8 @@ def train(message: Message, context: Context) -> Message:
     task = Task(message, context)
     with one_thread_per_operation():
         outcome = train_round(task, context.state)
-    report = RecordDict({name: _record(tensors) for name, tensors in outcome.arrays.items()})
-    report[keys.CONFIG] = ConfigRecord({keys.FINGERPRINT: task.spec.fingerprint})
-    report[keys.METRICS] = MetricRecord(
-        {
-            keys.EXAMPLES: len(task.shard.labels),
-            keys.LOSS: outcome.loss,
-            keys.BIT_WEIGHTS: outcome.bit_weights,
-        }
-    )
-    return Message(report, reply_to=message)
-
-
-def _record(tensors: Mapping[str, Tensor]) -> ArrayRecord:
-    return ArrayRecord({name: Array(**npy.encode(tensor)) for name, tensor in tensors.items()})
+    (name, weights), *memory = outcome.arrays.items()
+    rows = len(task.shard.labels)
+    reply = update_reply(message, task.spec, weights, rows, outcome.loss, outcome.bit_weights, name)
+    reply.content.update({name: record(tensors) for name, tensors in memory})
+    return reply

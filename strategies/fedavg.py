@@ -21,6 +21,7 @@ from strategies.memories import MeanMemory
 from strategies.parts import Parts
 from strategies.quorum import Failure, Quorum
 from strategies.records import count_bytes, to_arrays, to_weights
+from strategies.roster import await_nodes
 from strategies.sampling import assign
 from strategies.server_optimizers import ServerOptimizer
 from strategies.updates import Update, read_update
@@ -31,17 +32,19 @@ _log = logging.getLogger("flwr")
 class PerBitFedAvg(Strategy):
     """Samples clients, deals them bits, and combines their updates per bit, in client order.
 
-    `nodes` is the node id of each client (see `call_roll`), and `frozen` the model's fitted
-    filters. `quorum` and `on_failure` are as in `Quorum`. After each round in `refine_after` the
+    `nodes` is the node id of each client (see `call_roll`); or else so many `clients` are
+    awaited. `frozen` is the model's fitted features.
+    `quorum` and `on_failure` are as in `Quorum`. After each round in `refine_after` the
     grid is refined, which changes `spec`. `trained` marks the bits that any update has reached.
     """
 
     def __init__(
         self,
         spec: ModelSpec,
-        nodes: Sequence[int],
+        nodes: Sequence[int] = (),
         parts: Parts | None = None,
         *,
+        clients: int = 0,
         frozen: Mapping[str, Tensor] | None = None,
         participation: float = 1,
         bit_share: float = 1,
@@ -50,13 +53,16 @@ class PerBitFedAvg(Strategy):
         seed: int = 0,
         on_failure: Callable[[Failure], None] = _log.warning,
     ) -> None:
+        if not (nodes or clients):
+            raise RunError("PerBitFedAvg needs nodes, or a number of clients.")
         if spec.scale:
             raise RunError("scale: splines with a separate scale cannot be averaged.")
         self.spec, self.nodes, self.parts = spec, nodes, parts or Parts()
+        self.clients = len(nodes) or clients
         self.frozen, self.refine_after = to_arrays(frozen or {}), refine_after
         self.assign = partial(
             assign,
-            clients=len(nodes),
+            clients=self.clients,
             participation=participation,
             bits=spec.networks,
             share=bit_share,
@@ -73,6 +79,7 @@ class PerBitFedAvg(Strategy):
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> list[Message]:
+        self.nodes = self.nodes or await_nodes(grid, self.clients)
         self._current = to_weights(arrays)
         shared = {**config, keys.SPEC: self.spec.to_json(), keys.ROUND: server_round}
         if self.parts.objective:
@@ -166,4 +173,4 @@ class PerBitFedAvg(Strategy):
         return None
 
     def summary(self) -> None:
-        _log.info("Per-bit FedAvg over %d clients: %s", len(self.nodes), self.parts)
+        _log.info("Per-bit FedAvg over %d clients: %s", self.clients, self.parts)

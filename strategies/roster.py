@@ -30,3 +30,13 @@ def call_roll(grid: Grid, timeout: float) -> list[int]:
                 raise RunError(f"Node {node} has a repeated or impossible partition-id, {client}.")
             nodes[client] = node
     return [nodes[client] for client in range(expected)]
+
+
+def await_nodes(grid: Grid, count: int, timeout: float = 3600) -> list[int]:
+    """So many node ids, in order, once they have connected."""
+    deadline = time.monotonic() + timeout
+    while len(nodes := sorted(grid.get_node_ids())) < count:
+        if time.monotonic() > deadline:
+            raise RunError(f"Only {len(nodes)} of {count} nodes had connected after {timeout:g} s.")
+        time.sleep(0.2)
+    return nodes[:count]

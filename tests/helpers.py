@@ -4,6 +4,8 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from PIL import Image
+from sklearn.datasets import load_wine
 
 import clients.task
 from fedkanecoc.codes.codebooks import make_codebook
@@ -12,7 +14,7 @@ from fedkanecoc.fitting.start import fit_start
 from fedkanecoc.models.classifier import Classifier
 from fedkanecoc.models.spec import ModelSpec
 from simulations.configuration import resolve
-from simulations.engines import inprocess
+from simulations.engines import run_on_engine
 from simulations.reports.progress import Reporter
 from simulations.run_folder import RunFolder
 
@@ -76,12 +78,34 @@ def write_medmnist(folder, rows=48, change=lambda images: images, **replaced):
     return {"dataset": "bloodmnist", "data-dir": str(folder)}
 
 
+def write_wine(path, names=("barolo", "grignolino", "barbera"), **options):
+    """scikit-learn's wine table, with text labels and three sites."""
+    wine = load_wine(as_frame=True)
+    table = wine.data.assign(
+        kind=np.array(names)[wine.target], site=rng().choice(["north", "south", "east"], 178)
+    )
+    table.to_csv(path, **{"index": False} | options)
+    return {"dataset": str(path), "label-column": "kind", "site-column": "site"}
+
+
+def write_images(folder, count=12, classes=("dark", "light"), save=None):
+    """12 x 12 greys, a folder per class. `save(picture, path)` stands in for saving as PNG."""
+    for number, name in enumerate(classes):
+        (folder / name).mkdir(parents=True)
+        for row, pixels in enumerate(
+            rng(number).integers(100, size=(count, 12, 12)) + 150 * number
+        ):
+            picture, path = Image.fromarray(pixels.astype(np.uint8)), folder / name / f"{row}.png"
+            (save or Image.Image.save)(picture, path)
+    return {"dataset": str(folder), "image-size": 12}
+
+
 def simulate(path, values=None, reporter=None):
     """A short in-process run on digits, unless `values` say otherwise."""
     short = {"dataset": "digits", "rounds": 2, "epochs": 2, "clients": 4, "device": "cpu"}
     short["feature-count"] = 60
     folder = RunFolder(path)
-    inprocess.run(resolve(short | (values or {})), folder, reporter or Reporter())
+    run_on_engine(resolve(short | (values or {})), folder, reporter or Reporter())
     return folder
 
 

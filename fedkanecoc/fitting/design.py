@@ -8,6 +8,8 @@ from fedkanecoc.features.symmetries import rings
 from fedkanecoc.models.classifier import Classifier
 from fedkanecoc.models.edges import EdgeLayer
 
+_STIFFNESS = 30
+
 
 class Design:
     """A column for each input and each fitted direction of its edge.
@@ -21,6 +23,8 @@ class Design:
         assert isinstance(layer, EdgeLayer)
         spec, device = model.spec, model.device
         self.directions = layer.fitted_directions().to(device)
+        if spec.columns and spec.kan == "bspline":
+            self.directions = _smoothed(self.directions, spec.grid)
         self.table = (layer.plain_table() - layer.centres()).double() @ self.directions
         self.tied = spec.symmetric and not model.features
         self.groups = (
@@ -43,3 +47,11 @@ class Design:
         """From outputs x columns to outputs x inputs x terms."""
         by_group = solution.unflatten(1, (len(self.shares), -1)) * self.shares
         return by_group[:, self.groups] @ self.directions.T
+
+
+def _smoothed(directions: Tensor, grid: int) -> Tensor:
+    """Rescaled so that the ridge penalty falls harder on bends than on slopes, as a P-spline's
+    does. A table has few rows, and its effects are mostly smooth."""
+    bends = directions[:-1].diff(2, dim=0)
+    costs, axes = torch.linalg.eigh(bends.T @ bends * _STIFFNESS * (grid / 4) ** 4)
+    return directions @ (axes * (1 + costs).rsqrt()) @ axes.T

@@ -1,6 +1,7 @@
 """The page of `explain`."""
 
 from io import BytesIO
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -51,7 +52,7 @@ def _case(occlusion: Occlusion, name: str, example: np.ndarray) -> dict[str, Any
     [label], [confidence], [margin] = verdicts(occlusion.model, logits[None])
     pulls = (logits - hidden).T * np.where(logits > 0, 1, -1)[:, None]  # towards each bit's vote
     return {
-        "name": name,
+        "name": Path(name).name,
         "predicted": spec.class_names[label],
         "confidence": confidence,
         "margin": margin,

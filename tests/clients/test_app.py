@@ -29,7 +29,7 @@ def test_only_weights_and_four_facts_leave_a_client():
     [reply] = first_replies({"dataset": "digits", "clients": 1})
     assert {name: set(record) for name, record in reply.items()} == {
         "arrays": {"bank.layers.0.weight"},
-        "config": {"fingerprint"},
+        "config": {"fingerprint", "server-round"},
         "metrics": {"num-examples", "loss", "bit-weights"},
     }
 

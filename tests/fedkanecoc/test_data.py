@@ -87,7 +87,7 @@ def test_a_file_that_is_there_is_used_and_its_hash_recorded(tmp_path):
 def test_a_damaged_file_is_named_and_left_alone(tmp_path, keep):
     values, path = write_medmnist(tmp_path), tmp_path / "bloodmnist.npz"
     path.write_bytes(path.read_bytes()[:keep])
-    with pytest.raises(RunError, match="is not a usable bloodmnist file"):
+    with pytest.raises(RunError, match=r"Cannot use .*bloodmnist.npz"):
         load(values)
     assert path.stat().st_size == keep
 
@@ -101,7 +101,7 @@ def test_a_damaged_file_is_named_and_left_alone(tmp_path, keep):
         ),
         ({"val_images": np.zeros((48, 5, 5, 3))}, "val_images has the shape"),
         ({"test_labels": np.zeros(47)}, "47 labels for 48 images"),
-        ({"test_labels": np.full(48, 8)}, "outside 0 to 7"),
+        ({"test_labels": np.full(48, 8)}, "the label '8' is none of the classes"),
     ],
 )
 def test_wrong_contents_are_named(tmp_path, replaced, message):

@@ -62,7 +62,7 @@ def test_only_a_symmetric_bank_ignores_flips_and_turns(turns, flip):
 
 
 def test_the_compiled_responses_are_those_of_the_gpu_path():
-    filters = filtered().filters
+    filters = filtered().features
     maps = local_maps(torch.tensor(IMAGES), False)
     torch.testing.assert_close(filters._compiled_responses(maps), filters._responses(maps))
 

@@ -27,7 +27,7 @@ def test_flower_knows_the_same_settings_and_defaults():
         ({"hidden": "5,x"}, "hidden = '5,x'"),
         ({"head": "linear"}, "'ecoc' or 'softmax'"),
         ({"dataset": "chestmnist"}, "multi-label and 3D sets are not supported"),
-        ({"dataset": "mnist"}, "choose from digits"),
+        ({"dataset": "mnist"}, "no such file or folder, nor digits"),
         ({"kan": "fast", "grid": 1}, "needs at least 2 centres"),
         ({"kan": "faster", "hidden": "5,1"}, "erases a width of 1"),
         ({"strategy": "fedsgd"}, "choose from fedavg, .* or module:function"),
@@ -64,7 +64,7 @@ def test_the_data_folder_comes_from_the_setting_then_the_environment_then_home(m
 @pytest.mark.parametrize(
     ("modules", "absent"),
     [
-        ("fedkanecoc.training.centralized", {"pydantic", "sklearn", "numba", "safetensors"}),
+        ("fedkanecoc.training.groups", {"pydantic", "sklearn", "numba", "safetensors"}),
         ("simulations.cli", {"torch", "flwr", "sklearn", "medmnist"}),
     ],
 )

@@ -107,10 +107,10 @@ def test_the_run_folder_agrees_with_itself(tmp_path):
     result, stored = folder.result(), folder.path / "model.safetensors"
     assert {path.name for path in folder.path.iterdir()} == {
         *("config.toml", "result.json", "model.safetensors", "report.html"),
-        *("metrics.csv", "partition.csv", "predictions.csv"),
+        *("metrics.csv", "partition.csv", "predictions.csv", "analysis.json"),
     }
     assert result["model_sha256"] == hashlib.sha256(stored.read_bytes()).hexdigest()
-    assert [row["round"] for row in folder.read_rows("metrics.csv")] == ["1", "2", "3"]
+    assert folder.history()["round"] == [1, 2, 3]
 
     config = tomllib.loads((folder.path / "config.toml").read_text())
     dataset = load_dataset(Settings.parse(config))

@@ -1,17 +1,11 @@
 import numpy as np
-from PIL import Image
 from sklearn.metrics import accuracy_score
 
+from fedkanecoc.data.unlabelled import read_inputs
 from fedkanecoc.models.files import load_model
 from tests.helpers import simulate
 
 DEFAULT = {"feature-count": 640, "clients": 10, "rounds": 10}
-
-
-def as_bloodmnist_without_jpeg(path):
-    photo = Image.open(path)
-    left, top = (photo.width - 200) // 2, (photo.height - 200) // 2
-    return np.array(photo.crop((left, top, left + 200, top + 200)).resize((28, 28), Image.BILINEAR))
 
 
 def test_the_default_recipe_on_bloodmnist_and_on_its_photographs(tmp_path, real_file):
@@ -25,7 +19,7 @@ def test_the_default_recipe_on_bloodmnist_and_on_its_photographs(tmp_path, real_
         accuracy_score(data["val_labels"][rows], model.predict_proba(images).argmax(axis=1))
         for images in (
             data["val_images"][rows],
-            np.stack(list(map(as_bloodmnist_without_jpeg, photos))),
+            read_inputs(photos, model.spec)[1],
         )
     )
     assert fresh > stored - 0.02

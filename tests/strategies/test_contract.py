@@ -78,9 +78,9 @@ def test_gradient_rounds_go_on_from_the_closed_form(tmp_path):
 )
 def test_the_bytes_of_a_round(tmp_path, values, up, down):
     folder = simulate(tmp_path, {"features": "pixels", "hidden": 20} | values)
-    whole, second = 4 * 4 * folder.result()["parameters"], folder.read_rows("metrics.csv")[1]
-    assert int(second["bytes_up"]) == pytest.approx(up * whole, rel=0.03)
-    assert int(second["bytes_down"]) == pytest.approx(down * whole, rel=0.03)
+    whole, history = 4 * 4 * folder.result()["parameters"], folder.history()
+    assert history["bytes_up"][1] == pytest.approx(up * whole, rel=0.03)
+    assert history["bytes_down"][1] == pytest.approx(down * whole, rel=0.03)
 
 
 def test_the_bytes_of_the_closed_form_are_counted(tmp_path):

@@ -23,7 +23,7 @@ TEMPLATE = """\
   .cards div { background: #eef3f9; border-radius: 6px; padding: .6rem .8rem; font-size: .85rem }
   .cards b { display: block; font-size: 1.5rem }
   .charts { grid-template-columns: repeat(auto-fit, minmax(17rem, 1fr)) }
-  .charts figure { max-width: 31rem }
+  .charts figure { max-width: 26rem }
   .tiles { grid-template-columns: repeat(auto-fill, minmax(6.5rem, 1fr)); font-size: .8rem }
   .tiles img { width: 100%; image-rendering: pixelated; display: block }
   .tiles figcaption { font-size: .8rem; font-weight: 400; margin-top: .2rem; line-height: 1.3 }

@@ -26,7 +26,7 @@ TEMPLATE = """\
 </figure>
 {% endmacro %}
 
-{% macro name(text) %}<span title="{{ text }}">{{ text | truncate(24, true, "…") }}</span>{% endmacro %}
+{% macro name(text) %}<span title="{{ text }}">{{ (text.split("(")[0] ~ "…" if text | length > 24 and "(" in text[8:] else text) | truncate(24, true, "…") }}</span>{% endmacro %}
 
 {% macro heat(count, most, colour="0 114 178") %}
 <td{% if count %} style="background: rgb({{ colour }} / {{ '%.2f' % (0.6 * (count / most) ** 0.5) }})"{% else %} class="faint"{% endif %}>{{ "{:,}".format(count) }}</td>

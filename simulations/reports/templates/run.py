@@ -7,7 +7,7 @@ TEMPLATE = """\
 <p>{{ lead }}</p>
 {{ parts.cards(scores) }}
 <h2>Training</h2>
-<p>{{ cost }}</p>
+<p>{{ cost }}{% if settings.rounds is defined and "Training loss" in curves %} Clients measure the loss while they adapt to their own rows, so it can rise as their steps shrink.{% endif %}</p>
 <div class="charts">{% for title, plot in curves.items() %}{{ parts.chart(title, plot) }}{% endfor %}</div>
 {% if result.failures %}
 <h3>Updates left out: {{ result.failures | length }}</h3>

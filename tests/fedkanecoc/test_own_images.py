@@ -1,0 +1,131 @@
+import numpy as np
+import pytest
+from PIL import Image
+
+from fedkanecoc.data.datasets import load_dataset
+from fedkanecoc.data.images import conform
+from fedkanecoc.data.partition import make_shards
+from fedkanecoc.errors import RunError
+from fedkanecoc.schema import Schema
+from fedkanecoc.settings import Settings
+from tests.helpers import rng, write_images
+
+
+def load(values):
+    return load_dataset(Settings.parse(values))
+
+
+def on_its_side(picture, path):
+    exif = Image.Exif()
+    exif[0x0112] = 6  # to be turned clockwise when shown
+    picture.transpose(Image.Transpose.ROTATE_90).save(path, exif=exif)
+
+
+def deep(factor):
+    return lambda picture, path: Image.fromarray(np.array(picture, np.uint16) * factor).save(path)
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda picture, path: picture.convert("RGB").save(path),
+        lambda picture, path: picture.convert("RGBA").save(path),
+        lambda picture, path: picture.convert("P").save(path),
+        lambda picture, path: picture.save(path.with_suffix(".TIFF")),
+        on_its_side,
+        deep(257),
+        deep(16),
+    ],
+    ids=["RGB", "RGBA", "palette", "upper case", "EXIF", "16 bits", "12 bits"],
+)
+def test_images_as_people_save_them(tmp_path, save):
+    clean, values = load(write_images(tmp_path / "a")), write_images(tmp_path / "b", save=save)
+    for stray in (".DS_Store", "dark/._0.png", "dark/Thumbs.db", "README.txt"):
+        (tmp_path / "b" / stray).write_text("no image")
+    other = load(values)
+    assert other.schema.class_names == ("dark", "light")
+    assert other.train.examples.shape == (16, 12, 12, 1)
+    np.testing.assert_allclose(other.train.examples.astype(int), clean.train.examples, atol=1)
+
+
+def test_mixed_sizes_and_colours(tmp_path):
+    values = write_images(tmp_path)
+    Image.new("RGB", (90, 31), (200, 0, 9)).save(tmp_path / "dark/0.png")
+    Image.new("RGBA", (5, 5), (0, 0, 0, 0)).save(tmp_path / "light/0.png")
+    dataset = load(values)
+    images = np.concatenate([s.examples for s in (dataset.train, dataset.val, dataset.test)])
+    for colour in ((200, 0, 9), (255, 255, 255)):
+        assert (images == colour).all(axis=(1, 2, 3)).sum() == 1
+
+
+@pytest.mark.parametrize("layout", ["{split}/{site}", "{site}/{split}"])
+def test_folders_give_splits_and_sites(tmp_path, layout):
+    for site, count in {"Ward 10": 8, "Ward 9": 16}.items():
+        write_images(tmp_path / layout.format(split="Training", site=site), count)
+        write_images(tmp_path / layout.format(split="test", site=site), 1)
+    settings = Settings.parse({"dataset": str(tmp_path), "partition": "natural"})
+    dataset = load_dataset(settings)
+    assert dataset.site_names == ("Ward 9", "Ward 10")
+    assert [len(rows) for rows in make_shards(dataset.train, settings)] == [28, 14]
+    assert (len(dataset.val.labels), len(dataset.test.labels)) == (6, 4)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("dark/3.png", lambda whole: whole[:-40], r"cannot read the image .*dark/3\.png"),
+        ("dark/3.png", lambda whole: b"", r"dark/3\.png"),
+        ("loose.png", lambda whole: whole, r"loose\.png is not in a class folder"),
+        ("dark/scan.nii.gz", lambda whole: whole, r"scan\.nii\.gz is not supported"),
+    ],
+)
+def test_a_bad_file_is_named(tmp_path, name, content, message):
+    values = write_images(tmp_path)
+    (tmp_path / name).write_bytes(content((tmp_path / "dark/3.png").read_bytes()))
+    with pytest.raises(RunError, match=message):
+        load(values)
+
+
+def test_a_stack_and_folders_of_patients_are_refused(tmp_path):
+    values, frame = write_images(tmp_path / "a"), Image.new("L", (4, 4))
+    frame.save(tmp_path / "a/dark/stack.tif", save_all=True, append_images=[frame])
+    with pytest.raises(RunError, match=r"stack\.tif.*3D"):
+        load(values)
+    write_images(tmp_path / "b/ill", classes=("p1", "p2"))
+    write_images(tmp_path / "b/well", classes=("p3", "p4"))
+    with pytest.raises(RunError, match="class/patient"):
+        load({"dataset": str(tmp_path / "b")})
+
+
+@pytest.mark.parametrize("names", [(3, 10), ("ill", "well")])
+def test_an_npz_file_with_any_labels_and_one_split(tmp_path, names):
+    labels = np.array(names)[np.arange(40) % 2]
+    images = np.broadcast_to(np.arange(40, dtype=np.uint8)[:, None, None], (40, 5, 6))
+    np.savez(tmp_path / "own.npz", train_images=images, train_labels=labels[:, None])
+    dataset = load({"dataset": str(tmp_path / "own.npz")})
+    assert dataset.schema.class_names == tuple(map(str, names))
+    assert dataset.test.examples.shape == (8, 5, 6, 1)
+    assert np.array_equal(dataset.test.labels, dataset.test.examples[:, 0, 0, 0] % 2)
+
+
+@pytest.mark.parametrize(
+    ("images", "labels", "message"),
+    [((9, 4, 4), (9, 3), "multi-label"), ((9, 8, 8, 8), (9,), "3D")],
+)
+def test_multi_label_and_3d_files_are_refused(tmp_path, images, labels, message):
+    np.savez(tmp_path / "own.npz", train_images=np.zeros(images), train_labels=np.zeros(labels))
+    with pytest.raises(RunError, match=rf"own\.npz.*{message}"):
+        load({"dataset": str(tmp_path / "own.npz")})
+
+
+def test_only_photographs_are_cropped():
+    schema = Schema((4, 4, 3), (), crop=(200, 225))
+    photo = rng().integers(1, 256, size=(1, 363, 360, 3), dtype=np.uint8)
+    photo[:, 81:281, 80:280] = 0
+    assert not conform(photo, schema).any()
+    assert conform(photo[:, 69:293, 68:292], schema).any()
+
+
+def test_arrays_in_other_units_than_the_models_are_refused():
+    with pytest.raises(RunError, match="should run from 0 to 255"):
+        conform(rng().random((2, 4, 4, 3)), Schema((4, 4, 3), ()))
