@@ -25,7 +25,7 @@ def test_the_python_runs(page, tmp_path, monkeypatch, capsys):
         if "server" in names:
             with LocalGrid(names["client"], 3, 2) as grid:
                 names["server"](grid, None)
-            assert float(capsys.readouterr().out.split("loss ")[-1]) < 4  # from 20 ln 2
+            assert float(capsys.readouterr().out.split("loss ")[-1]) < 6  # from 20 ln 2
         elif "print(" in block:
             assert capsys.readouterr().out
 

@@ -1,6 +1,8 @@
 """From labels and sites as people type them to numbers."""
 
 import re
+import unicodedata
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -11,13 +13,16 @@ MAX_CLASSES = 500
 
 
 def plain(name: str) -> str:
-    """The same for all spellings of a name: in any case and spacing, and 1.0 for 1."""
-    return re.sub(r"^(-?\d+)[.,]0*$", r"\1", " ".join(name.casefold().split()))
+    """The same for all spellings of a name: in any case, spacing and Unicode form, with or
+    without a full stop, and 1.0 for 1."""
+    text = " ".join(unicodedata.normalize("NFKC", name).casefold().split()).removesuffix(".")
+    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", text)
 
 
 def distinct(texts: Iterable[str]) -> tuple[str, ...]:
-    """One spelling of each name, in order, with `site 2` before `site 10`."""
-    spellings = {plain(text): text.strip() for text in sorted(map(str, set(texts)))}
+    """The commonest spelling of each name, in order, with `site 2` before `site 10`."""
+    rarest_first = reversed(Counter(map(str, texts)).most_common())
+    spellings = {plain(text): text.strip() for text, _ in rarest_first}
     names = (key if re.fullmatch(r"-?\d+", key) else text for key, text in spellings.items())
     return tuple(sorted(names, key=_natural))
 

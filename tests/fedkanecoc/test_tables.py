@@ -86,8 +86,8 @@ def test_a_split_column_is_followed_and_a_changed_file_is_read_again(tmp_path):
 
 
 def test_names_in_any_spelling():
-    texts = np.array(["10", "2.0", "2", "Benign", " benign"])
-    assert distinct(texts) == ("2", "10", "Benign")
+    texts = np.array(["10", "2.0", "2", "Bénin", " be\u0301nin."])
+    assert distinct(texts) == ("2", "10", "Bénin")
     assert numbered(texts, distinct(texts)).tolist() == [1, 0, 0, 2, 2]
     known = ["cat", "immature granulocytes(myelocytes)"]
     assert numbered(np.array(["immature-granulocyte", "0"]), known).tolist() == [1, 0]
