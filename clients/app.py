@@ -1,13 +1,15 @@
-"""The ClientApp. All that leaves a client is in the three replies built here."""
+"""The ClientApp. All that leaves a client is in the four replies built here."""
 
-from flwr.app import ConfigRecord, Context, Message, RecordDict
+from flwr.app import ConfigRecord, Context, Message, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
 
+from clients.node import DeployedNode, is_deployed
 from clients.replies import record, update_reply
+from clients.sums import exact_sums, private_sums
 from clients.task import Task
 from clients.training import train_round
 from fedkanecoc import messages as keys
-from fedkanecoc.fitting.sums import QUESTIONS
+from fedkanecoc.errors import RunError
 from fedkanecoc.hardware import one_thread_per_operation
 
 app = ClientApp()
@@ -15,22 +17,35 @@ app = ClientApp()
 
 @app.query()
 def answer_roll_call(message: Message, context: Context) -> Message:
-    place = {key: int(context.node_config[key]) for key in (keys.CLIENT, keys.CLIENT_COUNT)}
-    return Message(RecordDict({keys.ROLL: ConfigRecord({**place})}), reply_to=message)
+    known = () if is_deployed(context) else (keys.CLIENT, keys.CLIENT_COUNT)
+    place = ConfigRecord({key: int(context.node_config[key]) for key in known})
+    return Message(RecordDict({keys.ROLL: place}), reply_to=message)
+
+
+@app.query(keys.SCHEMA)
+def describe_data(message: Message, context: Context) -> Message:
+    node = _without_privacy(Task(message, context)).node
+    assert isinstance(node, DeployedNode)
+    schema = ConfigRecord({keys.SCHEMA: node.dataset(None).schema.to_json()})
+    return Message(RecordDict({keys.CONFIG: schema}), reply_to=message)
 
 
 @app.query(keys.SUMS)
 def add_up(message: Message, context: Context) -> Message:
-    task = Task(message, context)
+    task, content = Task(message, context), RecordDict()
     with one_thread_per_operation():
-        model = task.model(task.spec)
-        sums = QUESTIONS[task.text(keys.QUESTION)](model, task.shard, task.tensors(keys.ARRAYS))
-    return Message(RecordDict({keys.ARRAYS: record(sums)}), reply_to=message)
+        if task.settings.dp_epsilon:
+            sums, spent = private_sums(task)
+            content[keys.METRICS] = MetricRecord({keys.SPENT: spent})
+        else:
+            sums = exact_sums(task)
+    content[keys.ARRAYS] = record(sums)
+    return Message(content, reply_to=message)
 
 
 @app.train()
 def train(message: Message, context: Context) -> Message:
-    task = Task(message, context)
+    task = _without_privacy(Task(message, context))
     with one_thread_per_operation():
         outcome = train_round(task, context.state)
     (name, weights), *memory = outcome.arrays.items()
@@ -38,3 +53,9 @@ def train(message: Message, context: Context) -> Message:
     reply = update_reply(message, task.spec, weights, rows, outcome.loss, outcome.bit_weights, name)
     reply.content.update({name: record(tensors) for name, tensors in memory})
     return reply
+
+
+def _without_privacy(task: Task) -> Task:
+    if task.settings.dp_epsilon:
+        raise RunError(keys.NOT_PRIVATE)
+    return task

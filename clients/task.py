@@ -7,9 +7,10 @@ from functools import lru_cache
 from flwr.app import ArrayRecord, Context, Message
 from torch import Tensor
 
-from clients.shard import own_shard
+from clients.node import DeployedNode, SimulatedNode, is_deployed
 from fedkanecoc import messages as keys
 from fedkanecoc import npy
+from fedkanecoc.fitting.shard import Shard
 from fedkanecoc.hardware import pick_device
 from fedkanecoc.models.classifier import Classifier
 from fedkanecoc.models.spec import ModelSpec
@@ -22,10 +23,22 @@ class Task:
     def __init__(self, message: Message, context: Context) -> None:
         self.records = message.content.array_records
         self.config = message.content.config_records[keys.CONFIG]
-        self.settings, self.spec = _parse(self.text(keys.SETTINGS), self.text(keys.SPEC))
-        self.client = int(context.node_config[keys.CLIENT])
+        self.settings = _settings(self.text(keys.SETTINGS))
+        kind = DeployedNode if is_deployed(context) else SimulatedNode
+        self.node = kind(context, self.settings, str(self.config.get(keys.STORE, "")))
+        self.client = self.node.number
+        self._shard: Shard | None = None
         self.device = pick_device(self.settings.device, self.client)
-        self.shard = own_shard(context.run_id, self.settings, self.client)
+
+    @property
+    def spec(self) -> ModelSpec:
+        return _spec(self.text(keys.SPEC))
+
+    @property
+    def shard(self) -> Shard:
+        if not self._shard:
+            self._shard = self.node.rows(str(self.config.get(keys.SPLIT, "train")), self.spec)
+        return self._shard
 
     def text(self, key: str) -> str:
         return str(self.config[key])
@@ -54,6 +67,9 @@ class Task:
         }
 
 
+_spec = lru_cache(maxsize=1)(ModelSpec.from_json)
+
+
 @lru_cache(maxsize=1)
-def _parse(settings: str, spec: str) -> tuple[Settings, ModelSpec]:
-    return Settings.parse(json.loads(settings)), ModelSpec.from_json(spec)
+def _settings(text: str) -> Settings:
+    return Settings.parse(json.loads(text))

@@ -6,6 +6,7 @@ from typing import cast
 import torch
 from flwr.app import RecordDict
 
+from clients.attacks import attackers, tamper
 from clients.memory import Memory
 from clients.task import Task
 from fedkanecoc import messages as keys
@@ -31,7 +32,7 @@ def train_round(task: Task, state: RecordDict) -> Outcome:
     weights = model.weights()
 
     objective: Objective | None = None
-    memory = Memory(state, task, bits, weights) if keys.MEMORY_ROUND in task.config else None
+    memory = Memory(state, task, bits, weights) if keys.MEMORY_ROUNDS in task.config else None
     if keys.OBJECTIVE in task.config:
         objective = plugins.load(task.text(keys.OBJECTIVE))(
             settings,
@@ -48,6 +49,8 @@ def train_round(task: Task, state: RecordDict) -> Outcome:
     progress = (server_round - 1) / settings.rounds
     for epoch in range(1, settings.local_epochs + 1):
         loss = trainer.epoch(rng, progress, final=epoch == settings.local_epochs)
+    if settings.attackers and task.client in attackers(settings):
+        weights = dict(tamper(settings, bits, task.tensors(keys.ARRAYS), weights))
 
     # A change is far smaller than a weight, so 16 bits lose far less of it.
     halved = settings.upload == "float16"

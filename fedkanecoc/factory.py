@@ -12,11 +12,13 @@ from fedkanecoc.models.classifier import Classifier
 from fedkanecoc.models.spec import ModelSpec
 from fedkanecoc.schema import Schema
 from fedkanecoc.seeds import generator
-from fedkanecoc.settings import Settings
+from fedkanecoc.settings import Settings, sample_size
 from fedkanecoc.training.loop import Recipe
 
 MAX_PARAMETERS = 250_000_000  # 1 GB a copy; the paper's model on 224 x 224 images has 120 million
 MAX_COLUMNS = 8192  # of the closed form: 134 MB of sums from each client
+MAX_PRIVATE_COLUMNS = 2048
+MAX_HELD = 2_000_000_000  # by a robust aggregator: 8 GB
 
 # The steps of SGD add up over a layer's inputs, so its rates are divided by their number.
 _RATE, _REFINING_RATE, _ADAM_RATE = 300, 60, 1e-3
@@ -60,11 +62,25 @@ def make_model(settings: Settings, schema: Schema) -> Classifier:
             f"The model would have {size:,} parameters; the limit is {MAX_PARAMETERS:,}. "
             "Lower hidden, grid, bits or image-size, or refine less often."
         )
-    model = Classifier(spec, generator(settings.seed, "weights"))
-    if settings.closed_form and (columns := Design(model).width) > MAX_COLUMNS:
+    held = size * sample_size(settings.clients, settings.participation)
+    if settings.aggregator != "mean" and not settings.why_unused("aggregator") and held > MAX_HELD:
         raise RunError(
-            f"The closed form would have {columns:,} unknowns a bit; the limit is {MAX_COLUMNS:,}. "
-            "Lower grid, order or feature-count, or take gradient steps from --start random."
+            f"aggregator: it would hold {held:,} numbers a round; the limit is {MAX_HELD:,}. "
+            "Lower participation."
+        )
+    model = Classifier(spec, generator(settings.seed, "weights"))
+    if max(settings.attacked_bits, default=0) >= spec.networks:
+        raise RunError(f"attack-bits: the bits are 0 to {spec.networks - 1}.")
+    private = bool(settings.dp_epsilon)
+    limit = MAX_PRIVATE_COLUMNS if private else MAX_COLUMNS
+    if settings.closed_form and (columns := Design(model, private).width) > limit:
+        raise RunError(
+            f"The closed form would have {columns:,} unknowns a bit; the limit is {limit:,}. "
+            + (
+                "Use fewer features."
+                if private
+                else "Lower grid, order or feature-count, or take steps from --start random."
+            )
         )
     return model
 

@@ -2,25 +2,19 @@
 
 import numpy as np
 from scipy.stats import rankdata
-from sklearn.metrics import precision_recall_fscore_support
 
 
 def score(labels: np.ndarray, probabilities: np.ndarray) -> dict[str, float | None]:
     """Macro averages are over the classes in `labels`. AUC is one-vs-rest, as in MedMNIST,
     and None if there is only one class."""
-    predicted = probabilities.argmax(axis=1)
     present = np.unique(labels)
-    precision, recall, f1, _ = precision_recall_fscore_support(
-        labels, predicted, labels=present, average="macro", zero_division=0
+    auc = (
+        _mean_auc(labels[:, None] == present, probabilities[:, present])
+        if len(present) > 1
+        else None
     )
-    one_hot = labels[:, None] == present
-    return {
-        "accuracy": float(np.mean(predicted == labels)),
-        "balanced_accuracy": recall,
-        "macro_precision": precision,
-        "macro_f1": f1,
-        "auc": _mean_auc(one_hot, probabilities[:, present]) if len(present) > 1 else None,
-    }
+    counts = confusion(labels, probabilities.argmax(axis=1), probabilities.shape[1])
+    return score_confusion(counts) | {"auc": auc}
 
 
 def _mean_auc(one_hot: np.ndarray, scores: np.ndarray) -> float:
@@ -33,3 +27,16 @@ def _mean_auc(one_hot: np.ndarray, scores: np.ndarray) -> float:
 def confusion(labels: np.ndarray, predicted: np.ndarray, classes: int) -> np.ndarray:
     """True x predicted."""
     return np.bincount(labels * classes + predicted, minlength=classes**2).reshape(classes, -1)
+
+
+def score_confusion(counts: np.ndarray) -> dict[str, float | None]:
+    """As `score`, from true x predicted counts, which give no AUC."""
+    present = counts.sum(axis=1) > 0
+    hits, true, said = (x[present] for x in (counts.diagonal(), counts.sum(1), counts.sum(0)))
+    return {
+        "accuracy": float(hits.sum() / true.sum()),
+        "balanced_accuracy": float(np.mean(hits / true)),
+        "macro_precision": float(np.mean(hits / np.maximum(said, 1))),
+        "macro_f1": float(np.mean(2 * hits / (true + said))),
+        "auc": None,
+    }

@@ -33,8 +33,10 @@ _SHARDED = {"mode": "federated local"}
 _ALONE = {"mode": "centralized local"}
 _ECOC = {"head": "ecoc"}
 _BSPLINE = {"kan": "bspline"}
-_TABLE = {"data": "table"}
+_TABLE = {"data": "table nodes"}
 _IMAGES = {"data": "not table"}
+_ATTACKED = _FEDERATED | {"attackers": "not 0"}
+_TAMPERED = _ATTACKED | _STEPS | {"attack": "not flip-labels"}
 _FLOWER = {"engine": "flower"}
 
 
@@ -60,18 +62,19 @@ class Settings(BaseModel):
 
     dataset: Annotated[str, _setting("Data",
         "A single-label 2D MedMNIST set; digits, which needs no download; or the path of your own "
-        "npz file, image folder or CSV table.")] = "bloodmnist"
+        "npz file, image folder or CSV table. In a deployment, the server's own test data, or "
+        "nodes if it has none.")] = "bloodmnist"
     data_dir: Annotated[str, _setting("Data",
         "Folder of the MedMNIST files. If empty, FEDKANECOC_DATA_DIR, else ~/.medmnist.")] = ""
     image_size: Annotated[int, _setting("Data",
         "Pixels a side: which MedMNIST file (28, 64, 128 or 224), or what a folder's images are "
-        "resized to.", {"data": "medmnist folder"}, ge=4, le=512)] = 28
+        "resized to.", {"data": "medmnist folder nodes"}, ge=4, le=512)] = 28
     crop: Annotated[int, _setting("Data",
         "Cut a central square of this many pixels from each image first. If 0, take it whole.",
-        {"data": "folder"}, ge=0, le=100_000)] = 0
+        {"data": "folder nodes"}, ge=0, le=100_000)] = 0
     turnable: Annotated[bool, _setting("Data",
         "Your images keep their label when flipped or turned, as cells do.",
-        {"data": "folder npz"})] = False
+        {"data": "folder npz nodes"})] = False
     label_column: Annotated[str, _setting("Data",
         "The column with the classes. If empty, label.", _TABLE)] = ""
     site_column: Annotated[str, _setting("Data",
@@ -97,11 +100,34 @@ class Settings(BaseModel):
     participation: Annotated[float, _setting("Clients",
         "The share of clients sampled each round; at least one.", _ROUNDS, gt=0, le=1)] = 1.0
     quorum: Annotated[float, _setting("Clients",
-        "The share of sampled clients that must send a valid update, or the run fails.",
+        "The share of sampled clients that must send a valid update, or the run fails. Those that "
+        "dropout and stragglers take do not count.",
         _FEDERATED, gt=0, le=1)] = 0.75
     timeout: Annotated[float, _setting("Clients",
         "Seconds without any reply, after which the awaited clients count as failed.",
         _FEDERATED, gt=0, le=43_200)] = 1800.0
+
+    dropout: Annotated[float, _setting("Faults",
+        "The share of the sampled clients that is away in each round.", _FEDERATED,
+        ge=0, lt=1)] = 0.0
+    stragglers: Annotated[float, _setting("Faults",
+        "The share that trains, and then times out.", _ROUNDS, ge=0, lt=1)] = 0.0
+    attackers: Annotated[int, _setting("Faults",
+        "How many clients misbehave.", _FEDERATED, ge=0)] = 0
+    attack: Annotated[Literal["sign-flip", "scale", "flip-labels"], _setting("Faults",
+        "They reverse and enlarge their update, only enlarge it, or learn reversed labels.",
+        _ATTACKED)] = "sign-flip"
+    attack_scale: Annotated[float, _setting("Faults",
+        "By how much they enlarge it.", _TAMPERED, gt=0, le=1e12)] = 10.0
+    attack_bits: Annotated[str, _setting("Faults",
+        "The bits that they corrupt, such as 0,3. If empty, all.", _TAMPERED)] = ""
+
+    dp_epsilon: Annotated[float, _setting("Privacy",
+        "Differential privacy for each training record, in all that leaves a client. If 0, none. "
+        "It makes oneshot and 96 features the defaults.", ge=0, le=100)] = 0.0
+    dp_delta: Annotated[float, _setting("Privacy",
+        "Its delta, which should be below 1 over the number of records.",
+        {"dp_epsilon": "not 0.0"}, ge=1e-12, le=1e-3)] = 1e-5
 
     head: Annotated[Literal["ecoc", "softmax"], _setting("Model",
         "One KAN per code bit, or the vanilla KAN with a logit per class.")] = "ecoc"
@@ -166,9 +192,16 @@ class Settings(BaseModel):
     strategy: Annotated[str, _setting("Server",
         f"One of {', '.join(STRATEGIES)}, or your own as module:function. oneshot is the closed "
         "form alone, in any mode.", _FEDERATED)] = "fedavgm"
+    aggregator: Annotated[
+        Literal["mean", "median", "trimmed-mean", "krum", "multi-krum", "clipped-mean"],
+        _setting("Server", "How each bit's updates are combined. All but mean withstand bad "
+        "clients, and make a random start the default.", _ROUNDS)] = "mean"
+    bad_share: Annotated[float, _setting("Server",
+        "The share of bad clients to allow for.",
+        _ROUNDS | {"aggregator": "trimmed-mean krum multi-krum"}, ge=0, lt=0.5)] = 0.2
     weighting: Annotated[Literal["per-step", "balance", "examples"], _setting("Server",
         "A client's weight for a bit: its rows per step; those times p (1 - p), with p its share "
-        "of ones; or its rows, as in plain FedAvg.", _ROUNDS)] = "per-step"
+        "of ones; or its rows, as in plain FedAvg.", _ROUNDS | {"aggregator": "mean"})] = "per-step"
     server_momentum: Annotated[float | Literal["auto"], _setting("Server",
         "Momentum on the change that each round makes. auto is 0.9 for fedavgm, fedadam and "
         "fedyogi, and 0 for the others.", _ROUNDS)] = "auto"
@@ -220,9 +253,9 @@ class Settings(BaseModel):
 
     @property
     def data(self) -> str:
-        """The kind of `dataset`: digits, medmnist, npz, table or folder."""
+        """The kind of `dataset`: digits, medmnist, nodes, npz, table or folder."""
         if not (path := Path(self.dataset)).is_absolute():
-            return "digits" if self.dataset == "digits" else "medmnist"
+            return self.dataset if self.dataset in ("digits", "nodes") else "medmnist"
         return FILE_KINDS.get(path.suffix.lower(), "folder")
 
     @property
@@ -244,6 +277,10 @@ class Settings(BaseModel):
         return tuple(int(number) for number in rounds.split(",") if number)
 
     @property
+    def attacked_bits(self) -> tuple[int, ...]:
+        return tuple(int(bit) for bit in self.attack_bits.split(",") if bit)
+
+    @property
     def convex(self) -> bool:
         """Whether the logits are linear in the coefficients."""
         return self.kan in ("bspline", "linear") and not self.hidden
@@ -258,9 +295,22 @@ class Settings(BaseModel):
             return None
         for other, condition in describe(name)["only"].items():
             value, words = getattr(self, other), condition.split(" ")
-            if (value in words) == (words[0] == "not"):
-                return f"{other} is {value}"
+            if (str(value) in words) == (words[0] == "not"):
+                return f"{other.replace('_', '-')} is {value}"
         return None
+
+    def effective(self) -> dict[str, Any]:
+        """The settings that decide what a run means, wherever it runs."""
+        return {
+            name: value
+            for name, value in self.to_dict().items()
+            if describe(name)["group"] != "Machine"
+            if name not in ("preset", "data-dir", "timeout") and not self.why_unused(name)
+        }
+
+    def fixed(self) -> dict[str, Any]:
+        """Those that a run must keep when it is resumed. Its data may move."""
+        return {k: v for k, v in self.effective().items() if k not in ("dataset", "quorum")}
 
     @field_validator("*", mode="before")
     @classmethod
@@ -274,7 +324,7 @@ class Settings(BaseModel):
     @field_validator("dataset")
     @classmethod
     def _is_known_dataset(cls, name: str) -> str:
-        if name.lower() in ("digits", *supported_names()):
+        if name.lower() in ("digits", "nodes", *supported_names()):
             return name.lower()
         # A full path may be another machine's.
         if name and ((path := Path(os.path.expanduser(name))).is_absolute() or path.exists()):
@@ -299,6 +349,11 @@ class Settings(BaseModel):
     def _rounds_as_text(cls, value: Any) -> str:
         return _list_as_text(value, MAX_REFINEMENTS, 1_000_000, "rounds")
 
+    @field_validator("attack_bits", mode="before")
+    @classmethod
+    def _bits_as_text(cls, value: Any) -> str:
+        return _list_as_text(value, 1024, 1023, "bits", least=0)
+
     @field_validator("ray_address")
     @classmethod
     def _is_host_and_port(cls, address: str) -> str:
@@ -314,7 +369,10 @@ class Settings(BaseModel):
         if ":" in name:
             return plugins.locate(name)
         if name.lower() not in STRATEGIES:
-            raise ValueError(f"unknown; choose from {', '.join(STRATEGIES)}, or module:function")
+            raise ValueError(
+                f"unknown; choose from {', '.join(STRATEGIES)}, or module:function. "
+                "Robust rules go in aggregator"
+            )
         return name.lower()
 
     @field_validator("server_momentum", mode="before")
@@ -345,6 +403,17 @@ class Settings(BaseModel):
                 "strategy: oneshot needs a single layer of B-splines or lines, so an empty hidden "
                 "and kan = bspline or linear"
             )
+        if self.dp_epsilon and (self.mode, self.strategy) != ("federated", "oneshot"):
+            raise ValueError("dp-epsilon: only mode = federated with strategy = oneshot is private")
+        if self.dp_epsilon and self.data == "nodes":
+            raise ValueError(
+                "dp-epsilon: the nodes' class names and scores are not private, so the server "
+                "needs a dataset of its own"
+            )
+        if self.dropout + self.stragglers >= 1:
+            raise ValueError("stragglers: with dropout, it would leave no client")
+        if self.attackers > self.clients:
+            raise ValueError(f"attackers: more than the {self.clients} clients")
         refinements = self.refinement_rounds
         if len(set(refinements)) < len(refinements) or max(refinements, default=0) >= self.rounds:
             raise ValueError(f"refine-after: should be different rounds before round {self.rounds}")
@@ -379,11 +448,13 @@ def _auto_or_number(value: Any, allowed: Callable[[float], bool], wanted: str) -
     raise ValueError(f"should be auto, or {wanted}")
 
 
-def _list_as_text(value: Any, most: int, largest: int, things: str) -> str:
+def _list_as_text(value: Any, most: int, largest: int, things: str, least: int = 1) -> str:
     """Text, because Flower's run config has no lists. 5, [5, 10] and "5, 10" all work."""
     numbers = str(value).strip("[]() ").replace(",", " ").split()
-    if len(numbers) > most or not all(n.isdecimal() and 1 <= int(n) <= largest for n in numbers):
-        raise ValueError(f"should be up to {most} {things} from 1 to {largest}, like 5,10")
+    if len(numbers) > most or not all(
+        n.isdecimal() and least <= int(n) <= largest for n in numbers
+    ):
+        raise ValueError(f"should be up to {most} {things} from {least} to {largest}, like 5,10")
     return ",".join(numbers)
 
 

@@ -10,7 +10,7 @@ import typer
 
 from fedkanecoc import __version__
 from fedkanecoc.errors import RunError
-from simulations.api import simulate
+from simulations import api
 from simulations.configuration import preset_names
 from simulations.flags import given, with_setting_flags
 from simulations.reports.terminal import plain_console, show_result
@@ -66,9 +66,19 @@ def run(
     **flags: Any,
 ) -> None:
     """Train and score one model. With no options: 10 skewed clients on BloodMNIST."""
-    path = simulate(source, out=out, **given(flags)).path
-    show_result(RunFolder(path))
-    plain_console().print(f"Results: {path}")
+    _show(api.simulate(source, out=out, **given(flags)))
+
+
+@app.command()
+@with_setting_flags(["dataset", "data-dir", "quorum", "timeout", "engine", "workers", "device"])
+def resume(path: Annotated[Path, typer.Argument(metavar="DIR")], **flags: Any) -> None:
+    """Go on with a run that was interrupted. A flag that is left out keeps the run's value."""
+    _show(api.resume(path, **given(flags)))
+
+
+def _show(run: api.Run) -> None:
+    show_result(RunFolder(run.path))
+    plain_console().print(f"Results: {run.path}")
 
 
 @app.command(epilog=_SWEEP_PRESETS)

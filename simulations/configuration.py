@@ -9,6 +9,7 @@ from fedkanecoc.errors import RunError
 from fedkanecoc.settings import Settings, describe
 
 PRESETS = Path(__file__).with_name("presets")
+_ONESHOT = {"strategy": "oneshot"}
 
 
 def preset_names(folder: Path = PRESETS) -> list[str]:
@@ -38,9 +39,19 @@ def resolve(explicit: Mapping[str, Any]) -> Settings:
     values = _preset_values(explicit.get("preset", "")) | dict(explicit)
     if str(values.get("mode", "federated")).lower() == "federated" and "scale" not in explicit:
         values.pop("scale", None)  # so that a centralized preset can be federated
-    if values.get("site-column"):
-        values.setdefault("partition", "natural")
-    return Settings.parse(values)
+    return Settings.parse(_implied(values) | values)
+
+
+def _implied(values: Mapping[str, Any]) -> dict[str, Any]:
+    """The defaults that follow from other settings."""
+    names = ("site-column", "dp-epsilon", "aggregator")
+    own = Settings.parse({name: values[name] for name in names if name in values} | _ONESHOT)
+    implied: dict[str, Any] = {"partition": "natural"} if own.site_column else {}
+    if own.dp_epsilon:
+        implied |= _ONESHOT | {"feature-count": 96}  # each feature brings noise
+    if own.aggregator != "mean":
+        implied["start"] = "random"  # the closed form would trust every client's sums
+    return implied
 
 
 def unused_notes(settings: Settings, explicit: Mapping[str, Any]) -> list[str]:

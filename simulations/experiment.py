@@ -1,135 +1,137 @@
 """One run, on any engine: settings -> data -> shards -> training -> run folder."""
 
-import json
-import platform
 import time
 from contextlib import ExitStack
 from dataclasses import asdict
-from importlib.metadata import version
 
 import numpy as np
 
-import fedkanecoc
 from fedkanecoc.data.datasets import Dataset, load_dataset
 from fedkanecoc.data.partition import make_shards
-from fedkanecoc.factory import count_parameters, make_model
+from fedkanecoc.data.splits import SPLITS
+from fedkanecoc.errors import RunError
+from fedkanecoc.factory import make_model
 from fedkanecoc.hardware import one_thread_per_operation, pick_device
+from fedkanecoc.models.classifier import Classifier
 from fedkanecoc.settings import Settings
-from simulations import modes
-from simulations.modes import Federation
-from simulations.outcome import Outcome, mean_scores
+from simulations.checkpoints import Checkpoints
+from simulations.judges import CentralJudge, NodeJudge
+from simulations.modes import Mode
+from simulations.modes.alone import Centralized, Local
+from simulations.modes.federated import Oneshot, Rounds
+from simulations.outages import DROPPED, LATE
 from simulations.reports.progress import Reporter
-from simulations.reports.run_page import write_run_page
 from simulations.reports.tensorboard import check_tensorboard, tensorboard_log
-from simulations.run_folder import MODEL, RunFolder
+from simulations.results import Results
+from simulations.run_folder import RunFolder
+from simulations.server import Server
 from strategies.quorum import Failure
-
-_PACKAGES = ("torch", "numpy", "numba", "flwr", "scikit-learn", "medmnist")
+from strategies.roster import Federation
+from strategies.schemas import ask_schema
 
 
 def run_experiment(
     settings: Settings, folder: RunFolder, federation: Federation, reporter: Reporter
 ) -> None:
-    """Everything that can be refused is refused before the folder is made."""
-    # On a cluster the GPUs may all be on other nodes.
-    device = pick_device(
-        "auto" if settings.ray_address and settings.device == "cuda" else settings.device
-    )
+    """In a folder that has its `config.toml`, from its last checkpoint if it has one."""
+    with folder.lock(), one_thread_per_operation():
+        if not folder.finished:
+            _Experiment(settings, folder, federation, reporter).run()
+    folder.drop_state()
+
+
+class _Experiment:
+    """Everything that can be refused is refused before the folder is marked as begun."""
+
+    def __init__(
+        self, settings: Settings, folder: RunFolder, federation: Federation, reporter: Reporter
+    ) -> None:
+        self.settings, self.folder, self.reporter = settings, folder, reporter
+        _check(settings, federation.deployed)
+        # On a cluster the GPUs may all be on other nodes.
+        elsewhere = settings.ray_address and settings.device == "cuda"
+        device = pick_device("auto" if elsewhere else settings.device)
+        self.server = server = Server(settings, federation, folder, self._on_failure)
+        dataset, shards = self._data(federation.deployed)
+        schema = (
+            dataset.schema if dataset else ask_schema(server.link, server.nodes, server.config())
+        )
+        self.mode = self._mode(make_model(settings, schema).to(device), dataset, shards)
+        self.judge = CentralJudge(dataset) if dataset else NodeJudge(server.sums)
+        nodes = server.nodes if federation.deployed else []
+        data = dataset.sha256 if dataset else None
+        folder.begin(
+            {"data": data, "classes": schema.class_names, "nodes": nodes} | settings.fixed()
+        )
+
+        self.checkpoints = Checkpoints(folder)
+        checkpoint = self.checkpoints.restore(reporter.note)
+        self.results = Results(folder, settings, schema, dataset, **checkpoint.facts)
+        self.results.write_partition(shards)
+        self.steps = self.mode.steps(self.results.done, checkpoint.tensors)
+
+    def run(self) -> None:
+        mode, results, local = self.mode, self.results, self.settings.mode == "local"
+        self.reporter.step(mode.unit, results.done, len(mode.numbers), None)
+        with ExitStack() as stack:
+            log = self.settings.tensorboard and stack.enter_context(
+                tensorboard_log(self.folder.path, mode.numbers[results.done])
+            )
+            started = time.perf_counter() - results.seconds
+            for number, (model, facts) in zip(
+                mode.numbers[results.done :], self.steps, strict=True
+            ):
+                row = {mode.unit: number, **self.judge.validate(model), **facts}
+                if self.settings.mode == "federated":
+                    self.server.add_traffic(row)
+                results.add_step(row, round(time.perf_counter() - started, 3))
+                if log:
+                    log(row)
+                if local or number == mode.numbers[-1]:
+                    results.add_model(model, self.judge.finish(model), number if local else None)
+                if number != mode.numbers[-1] and self.checkpoints.due:
+                    self._save()
+                self.reporter.step(
+                    mode.unit, results.done, len(mode.numbers), row["balanced_accuracy"]
+                )
+        results.finish(model, self.server.sums.spent)
+
+    def _data(self, deployed: bool) -> tuple[Dataset | None, list[np.ndarray]]:
+        """And the shards, which only a simulation knows."""
+        settings = self.settings
+        if settings.data == "nodes":
+            return None, []
+        dataset = load_dataset(settings, wanted=("val", "test") if deployed else SPLITS)
+        if settings.data not in ("digits", "medmnist"):
+            self.reporter.note(dataset.in_words())
+        if deployed:
+            return dataset, []
+        if settings.mode == "centralized":
+            return dataset, [np.arange(len(dataset.train.labels))]
+        return dataset, make_shards(dataset.train, settings)
+
+    def _mode(self, model: Classifier, dataset: Dataset | None, shards: list[np.ndarray]) -> Mode:
+        if dataset and self.settings.mode == "centralized":
+            return Centralized(model, self.settings, dataset.train)
+        if dataset and self.settings.mode == "local":
+            return Local(model, self.settings, dataset.train, shards)
+        if self.settings.strategy == "oneshot":
+            return Oneshot(model, self.server, self._save)
+        return Rounds(model, self.server)
+
+    def _save(self) -> None:
+        self.checkpoints.save(self.results.facts(), self.mode.state())
+
+    def _on_failure(self, failure: Failure) -> None:
+        self.results.failures.append(asdict(failure))
+        if failure.reason not in (DROPPED, LATE):
+            self.reporter.note(str(failure))
+
+
+def _check(settings: Settings, deployed: bool) -> None:
     if settings.tensorboard:
         check_tensorboard()
-    dataset = load_dataset(settings)
-    if settings.data not in ("digits", "medmnist"):
-        reporter.note(_in_words(dataset))
-    labels = dataset.train.labels
-    shards = (
-        [np.arange(len(labels))]
-        if settings.mode == "centralized"
-        else make_shards(dataset.train, settings)
-    )
-    failures: list[Failure] = []
-
-    def on_failure(failure: Failure) -> None:
-        failures.append(failure)
-        reporter.note(str(failure))
-
-    with one_thread_per_operation(), ExitStack() as stack:
-        model = make_model(settings, dataset.schema).to(device)
-        match settings.mode:
-            case "federated":
-                steps = modes.federated(model, settings, federation, on_failure)
-            case "centralized":
-                steps = modes.centralized(model, settings, dataset.train)
-            case "local":
-                steps = modes.local(model, settings, dataset.train, shards)
-        folder.claim(settings)
-        _write_partition(folder, dataset, shards)
-
-        log = stack.enter_context(tensorboard_log(folder.path)) if settings.tensorboard else None
-        finished, history = Outcome(folder, dataset), []
-        analysis: dict[str, object] = {"classes": dataset.schema.class_names}
-        if settings.partition == "natural" and settings.mode != "centralized":
-            analysis["sites"] = dataset.site_names
-        reporter.step(steps.unit, 0, len(steps.numbers), None)
-        started = time.perf_counter()
-        for number, (model, training) in zip(steps.numbers, steps.progress, strict=True):
-            scores = finished.validate(model)
-            row = {
-                steps.unit: number,
-                **scores,
-                **training,
-                "seconds": round(time.perf_counter() - started, 3),
-            }
-            history.append(row)
-            if log:
-                log(row)
-            folder.append_rows("metrics.csv", row, [list(row.values())])
-            reporter.step(steps.unit, len(history), len(steps.numbers), scores["balanced_accuracy"])
-            if settings.mode == "local":
-                finished.add(model, f"model-{number}.safetensors", client=number)
-        if settings.mode != "local":
-            analysis |= finished.add(model, MODEL)
-
-    result = {
-        "test": mean_scores(finished.test),
-        "validation": mean_scores(finished.validation),
-        "parameters": count_parameters(model),
-        "train_seconds": history[-1]["seconds"],
-        "bytes_up": sum(row.get("bytes_up", 0) for row in history),
-        "bytes_down": sum(row.get("bytes_down", 0) for row in history),
-        "failures": [asdict(failure) for failure in failures],
-        "model_sha256": finished.digest.hexdigest(),
-        "data_sha256": dataset.sha256,
-        "device": device.type,
-        "versions": {"fedkanecoc": fedkanecoc.__version__, "python": platform.python_version()}
-        | {package: version(package) for package in _PACKAGES},
-    }
-    if settings.mode == "local":
-        result["test_by_client"] = finished.test
-    folder.write("analysis.json", json.dumps(analysis).encode())
-    write_run_page(folder, result)
-    folder.finish(result)
-
-
-def _in_words(dataset: Dataset) -> str:
-    """So that a misread file shows at once."""
-    schema, splits = dataset.schema, (dataset.train, dataset.val, dataset.test)
-    text = "Read {:,} training, {:,} validation and {:,} test rows".format(
-        *(len(s.labels) for s in splits)
-    )
-    if not schema.columns:
-        text += f" of {' x '.join(map(str, schema.shape))}"
-    for kind, names in [
-        ("classes", schema.class_names),
-        ("sites", dataset.site_names),
-        ("columns", schema.columns),
-    ]:
-        more = ", ..." * (len(names) > 12)
-        text += f"; {len(names)} {kind} ({', '.join(names[:12])}{more})" * bool(names)
-    return f"{text}."
-
-
-def _write_partition(folder: RunFolder, dataset: Dataset, shards: list[np.ndarray]) -> None:
-    classes = dataset.schema.class_names
-    counts = (np.bincount(dataset.train.labels[shard], minlength=len(classes)) for shard in shards)
-    rows = ([client, *held] for client, held in enumerate(counts))
-    folder.append_rows("partition.csv", ["client", *classes], rows)
+    if settings.data == "nodes" and not deployed:
+        raise RunError("dataset: nodes needs SuperNodes with data in their node config.")
+    if settings.attackers and deployed:
+        raise RunError("attackers: only simulated clients can be made to misbehave.")

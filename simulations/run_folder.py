@@ -2,28 +2,37 @@
 
 import csv
 import json
-from collections.abc import Iterable, Mapping, Sequence
+import secrets
+import shlex
+import shutil
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from itertools import count
 from pathlib import Path
 from typing import Any
 
 import tomli_w
+from filelock import FileLock, Timeout
 
 from fedkanecoc.errors import RunError
 from fedkanecoc.settings import Settings
+from fedkanecoc.storage import write_whole
 from simulations.configuration import read_toml
 from simulations.spreadsheet import write_rows
 
 FORMAT = 1
 MODEL = "model.safetensors"
 
+_CONFIG, _STATE, _IDENTITY = "config.toml", ".state", ".state/run.json"
+_LOCK_SECONDS = 3
+
 
 def choose_path(out: str | Path | None, label: str) -> Path:
     """`out` if it is free, or else a new name under `runs/`."""
     if out:
         path = Path(out).expanduser().absolute()
-        if path.exists() and (not path.is_dir() or any(path.iterdir())):
+        if path.exists() and (not path.is_dir() or _holds_anything(path)):
             raise taken(path)
         return path
     name = f"{datetime.now():%Y%m%d-%H%M%S}-{label}"
@@ -38,15 +47,69 @@ def label_of(settings: Settings) -> str:
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
+        self.state = path / _STATE  # what only an unfinished run needs
 
-    def claim(self, settings: Settings) -> None:
-        """Create the folder and its `config.toml`. Of two runs that race, only one succeeds."""
-        self.path.mkdir(parents=True, exist_ok=True)
+    @contextmanager
+    def claim(self, settings: Settings) -> Iterator[None]:
+        """Create the folder and its `config.toml`. Of two runs that race, only one succeeds.
+        One that fails before it has begun leaves nothing."""
+        new = [path for path in (self.path, *self.path.parents) if not path.exists()]
+        with self.lock():
+            if (self.path / _CONFIG).exists():
+                raise taken(self.path)
+            self.write(_CONFIG, tomli_w.dumps(settings.to_dict()).encode())
         try:
-            with (self.path / "config.toml").open("xb") as file:
-                tomli_w.dump(settings.to_dict(), file)
-        except FileExistsError:
-            raise taken(self.path) from None
+            yield
+        except Exception:
+            with suppress(RunError, OSError), self.lock():
+                if not (self.begun or self.finished):
+                    (self.path / _CONFIG).unlink()
+                    shutil.rmtree(self.state)
+                    for path in new:
+                        path.rmdir()
+            raise
+
+    @contextmanager
+    def lock(self) -> Iterator[None]:
+        """The system releases it when its holder dies, which under Flower takes a moment."""
+        self.state.mkdir(parents=True, exist_ok=True)
+        try:
+            held = FileLock(self.state / "lock").acquire(timeout=_LOCK_SECONDS)
+        except Timeout:
+            raise RunError(f"Another command is writing to {self.path}.") from None
+        with held:
+            yield
+
+    def key(self) -> str:
+        """What deployed nodes know the run by, also once it is resumed."""
+        if not (path := self.state / "key").exists():
+            write_whole(path, secrets.token_hex(16).encode())
+        return path.read_text()
+
+    @property
+    def begun(self) -> bool:
+        return (self.path / _IDENTITY).exists()
+
+    def begin(self, identity: Mapping[str, Any]) -> None:
+        """Note what the run rests on, or if it has begun before, see that nothing has changed."""
+        text = json.dumps(identity)
+        if not self.begun:
+            self.write(_IDENTITY, text.encode())
+        now, then = json.loads(text), self._json(_IDENTITY)
+        for name in then:
+            if now.get(name) != then[name]:
+                raise RunError(
+                    f"{self.path} cannot be resumed, because {name} has changed from {then[name]} "
+                    f"to {now.get(name)}. It was left as it is."
+                )
+
+    def drop_state(self) -> None:
+        shutil.rmtree(self.state, ignore_errors=True)
+
+    def clear(self) -> None:
+        """Of what an interrupted or failed try left."""
+        if self.path.exists():
+            shutil.rmtree(self.path)
 
     def append_rows(self, name: str, header: Iterable[str], rows: Iterable[Sequence[Any]]) -> None:
         with (self.path / name).open("a", newline="", encoding="utf-8") as file:
@@ -65,13 +128,12 @@ class RunFolder:
         return {name: [float(cell or "nan") for cell in cells] for name, *cells in columns}
 
     def settings(self) -> Settings:
-        return Settings.parse(read_toml(self.path / "config.toml"))
+        if not (self.path / _CONFIG).exists():
+            raise RunError(f"{self.path} has no {_CONFIG}, so it is not a run's folder.")
+        return Settings.parse(read_toml(self.path / _CONFIG))
 
     def write(self, name: str, content: bytes) -> None:
-        """Whole or not at all."""
-        partial = self.path / f"{name}.partial"
-        partial.write_bytes(content)
-        partial.replace(self.path / name)
+        write_whole(self.path / name, content)
 
     def finish(self, result: Mapping[str, Any]) -> None:
         self.write(
@@ -81,6 +143,13 @@ class RunFolder:
     @property
     def finished(self) -> bool:
         return (self.path / "result.json").exists()
+
+    @property
+    def resumable(self) -> bool:
+        return self.state.is_dir() and (self.path / _CONFIG).exists() and not self.finished
+
+    def resume_command(self) -> str:
+        return f"fedkanecoc resume {shlex.quote(str(self.path))}"
 
     def result(self) -> dict[str, Any]:
         if not self.finished:
@@ -100,5 +169,13 @@ class RunFolder:
             raise RunError(f"{self.path / name} is damaged: {error}") from error
 
 
+def _holds_anything(folder: Path) -> bool:
+    """But what a run leaves that is killed while it claims the folder."""
+    return any(path.name not in (_STATE, f"{_CONFIG}.partial") for path in folder.iterdir())
+
+
 def taken(path: Path) -> RunError:
-    return RunError(f"out: {path} already exists, and is never overwritten. Choose another.")
+    go_on = f", or go on with: {RunFolder(path).resume_command()}" * RunFolder(path).resumable
+    return RunError(
+        f"out: {path} already exists, and is never overwritten. Choose another{go_on or '.'}"
+    )

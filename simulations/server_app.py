@@ -1,19 +1,23 @@
 """The ServerApp that `flwr run` starts."""
 
+from contextlib import nullcontext
+from pathlib import Path
 from typing import Any
 
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
+from fedkanecoc.data.partition import count_clients
 from fedkanecoc.errors import RunError
-from fedkanecoc.settings import describe, setting_names
+from fedkanecoc.settings import Settings, describe, setting_names
 from simulations.configuration import resolve, unused_notes
 from simulations.experiment import run_experiment
-from simulations.modes import Federation
 from simulations.reports.log import LogReporter
 from simulations.reports.terminal import show_result
 from simulations.run_folder import RunFolder, choose_path, label_of
-from strategies.roster import call_roll
+from strategies.roster import Federation, call_roll
+
+_BEFORE_THE_ROLL = {"preset", "mode", "timeout", "clients"}
 
 app = ServerApp()
 
@@ -32,22 +36,36 @@ def main(grid: Grid, context: Context) -> None:
 
 def _serve(grid: Grid, context: Context, reporter: LogReporter) -> RunFolder:
     explicit = _explicit_values(grid, context)
-    out = explicit.pop("out", None)
-    settings = resolve(explicit | {"engine": "flower"})
-    folder = RunFolder(choose_path(out, label_of(settings)))
-    nodes: list[int] = []
-    if settings.mode == "federated":
-        nodes = call_roll(grid, settings.timeout)
-        if "clients" in explicit and settings.clients != len(nodes):
-            raise RunError(
-                f"clients = {settings.clients}, but the federation has {len(nodes)} SuperNodes. "
-                f"Drop it, or pass --federation-config 'num-supernodes={settings.clients}'."
-            )
-        settings = settings.model_copy(update={"clients": len(nodes)})
-    for note in unused_notes(settings, explicit):
+    out, resume = explicit.pop("out", None), explicit.pop("resume", None)
+    if resume:
+        explicit = RunFolder(Path(resume)).settings().to_dict() | explicit
+    settings, federation = _gather(grid, explicit | {"engine": "flower"})
+    folder = RunFolder(Path(resume) if resume else choose_path(out, label_of(settings)))
+    for note in [] if resume else unused_notes(settings, explicit):
         reporter.note(note)
-    run_experiment(settings, folder, Federation(grid, nodes), reporter)
+    with nullcontext() if resume else folder.claim(settings):
+        run_experiment(settings, folder, federation, reporter)
     return folder
+
+
+def _gather(grid: Grid, explicit: dict[str, Any]) -> tuple[Settings, Federation]:
+    """The nodes, and the settings as those nodes make them."""
+    roll = resolve({name: explicit[name] for name in explicit.keys() & _BEFORE_THE_ROLL})
+    if roll.mode != "federated":
+        return count_clients(resolve(explicit)), Federation(grid, [])
+    federation = call_roll(grid, roll.timeout, roll.clients if "clients" in explicit else 1)
+    found = len(federation.nodes)
+    if federation.deployed:
+        values = {"dataset": "nodes", "clients": found} | explicit | {"partition": "natural"}
+        settings, remedy = resolve(values), ""
+    else:
+        settings = count_clients(resolve({"clients": found} | explicit))
+        remedy = f" Pass --federation-config 'num-supernodes={settings.clients}'."
+    if settings.clients != found:
+        raise RunError(
+            f"clients = {settings.clients}, but the federation has {found} SuperNodes.{remedy}"
+        )
+    return settings, federation
 
 
 def _explicit_values(grid: Grid, context: Context) -> dict[str, Any]:

@@ -3,12 +3,13 @@
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 
 from flwr.app import Error, Message
 from flwr.common.constant import ErrorCode
 from flwr.serverapp import Grid
 
-_POLL_SECONDS = 0.002
+_POLL_SECONDS, _UNSENT = 0.002, "unsent-"
 _BYTES_IN_FLIGHT = 2**28
 
 
@@ -53,24 +54,34 @@ def exchange(
         limit = min(min(awaited.values(), default=sent) + window, len(messages))
         if places := sorted(range(sent, limit), key=lambda place: -cost(messages[place])):
             ids = grid.push_messages([messages[place] for place in places])
-            awaited.update(zip(ids, places, strict=True))
+            # Flower gives no id for a message that it could not take.
+            for place, message_id in zip_longest(places, ids):
+                awaited[message_id or f"{_UNSENT}{place}"] = place
             sent = limit
+
+    def failed(message_id: str, error: Error) -> Message:
+        """As from the node itself: Flower's own error replies come from the SuperLink."""
+        return Message(error, reply_to=messages[awaited.pop(message_id)])
+
+    def arrived(reply: Message) -> Message:
+        if reply.has_error():
+            return failed(reply.metadata.reply_to_message_id, reply.error)
+        del awaited[reply.metadata.reply_to_message_id]
+        return reply
 
     def pull() -> Iterator[Message]:
         last_reply = time.monotonic()
         while awaited:
-            if replies := list(grid.pull_messages(list(awaited))):
-                for reply in replies:
-                    del awaited[reply.metadata.reply_to_message_id]
-            elif time.monotonic() - last_reply > timeout:
-                silence = Error(
-                    ErrorCode.REPLY_MESSAGE_UNAVAILABLE, f"no reply within {timeout:g} s"
-                )
-                replies = [Message(silence, reply_to=messages[place]) for place in awaited.values()]
-                awaited.clear()
-            else:
-                time.sleep(_POLL_SECONDS)
-                continue
+            silence = time.monotonic() - last_reply
+            if unsent := [message_id for message_id in awaited if message_id.startswith(_UNSENT)]:
+                error = Error(ErrorCode.NODE_UNAVAILABLE, "its message could not be sent")
+                replies = [failed(message_id, error) for message_id in unsent]
+            elif not (replies := list(map(arrived, grid.pull_messages(list(awaited))))):
+                if silence <= timeout:
+                    time.sleep(min(_POLL_SECONDS + silence / 100, 1))
+                    continue
+                error = Error(ErrorCode.REPLY_MESSAGE_UNAVAILABLE, f"no reply within {timeout:g} s")
+                replies = [failed(message_id, error) for message_id in list(awaited)]
             while replies:
                 yield replies.pop()
             push()

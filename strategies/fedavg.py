@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cache, partial
+from math import inf
 
 import torch
 from flwr.app import ArrayRecord, ConfigRecord, Message, MessageType, MetricRecord, RecordDict
@@ -16,6 +17,7 @@ from fedkanecoc.errors import RunError
 from fedkanecoc.models.classifier import Weights
 from fedkanecoc.models.refinement import refine
 from fedkanecoc.models.spec import ModelSpec
+from fedkanecoc.state import State, nest, part
 from strategies.exchange import Link
 from strategies.memories import MeanMemory
 from strategies.parts import Parts
@@ -24,7 +26,7 @@ from strategies.records import count_bytes, to_arrays, to_weights
 from strategies.roster import await_nodes
 from strategies.sampling import assign
 from strategies.server_optimizers import ServerOptimizer
-from strategies.updates import Update, read_update
+from strategies.updates import Expected, Update, read_update
 
 _log = logging.getLogger("flwr")
 
@@ -34,7 +36,8 @@ class PerBitFedAvg(Strategy):
 
     `nodes` is the node id of each client (see `call_roll`); or else so many `clients` are
     awaited. `frozen` is the model's fitted features.
-    `quorum` and `on_failure` are as in `Quorum`. After each round in `refine_after` the
+    `quorum` and `on_failure` are as in `Quorum`. No bit's weight may pass
+    `most_weight`, or the client's rows. After each round in `refine_after` the
     grid is refined, which changes `spec`. `trained` marks the bits that any update has reached.
     """
 
@@ -50,6 +53,7 @@ class PerBitFedAvg(Strategy):
         bit_share: float = 1,
         refine_after: Collection[int] = (),
         quorum: float = 1,
+        most_weight: float = inf,
         seed: int = 0,
         on_failure: Callable[[Failure], None] = _log.warning,
     ) -> None:
@@ -68,9 +72,9 @@ class PerBitFedAvg(Strategy):
             share=bit_share,
             seed=seed,
         )
-        self.quorum = Quorum(quorum, on_failure)
+        self.quorum, self.most_weight = Quorum(quorum, on_failure), most_weight
         self.remembers = bool(self.parts.objective and self.parts.objective.remembers)
-        self.optimizer, self.memories = ServerOptimizer(self.parts.rule), MeanMemory()
+        self.optimizer, self.memories = ServerOptimizer(self.parts.rule), MeanMemory(self.clients)
         self.trained = torch.zeros(spec.networks, dtype=torch.bool)
         self._current: Weights = {}
         self._bytes_down = 0
@@ -79,7 +83,7 @@ class PerBitFedAvg(Strategy):
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> list[Message]:
-        self.nodes = self.nodes or await_nodes(grid, self.clients)
+        self.nodes = self.nodes or await_nodes(grid, self.clients)[: self.clients]
         self._current = to_weights(arrays)
         shared = {**config, keys.SPEC: self.spec.to_json(), keys.ROUND: server_round}
         if self.parts.objective:
@@ -99,7 +103,7 @@ class PerBitFedAvg(Strategy):
         for client, bits in self.assign(server_round).items():
             task = ConfigRecord(shared | {keys.BITS: bits})
             if self.remembers:
-                task[keys.MEMORY_ROUND] = self.memories.accepted.get(client, 0)
+                task[keys.MEMORY_ROUNDS] = self.memories.accepted[:, client].tolist()
             content = RecordDict({**records(*bits), keys.FROZEN: self.frozen, keys.CONFIG: task})
             messages.append(
                 Message(content, self.nodes[client], MessageType.TRAIN, group_id=str(server_round))
@@ -111,16 +115,25 @@ class PerBitFedAvg(Strategy):
         self, server_round: int, replies: Iterable[Message]
     ) -> tuple[ArrayRecord, MetricRecord]:
         current, hands = self._current, self.assign(server_round)
+        expected = Expected(
+            current, self.spec.fingerprint, server_round, self.remembers, self.most_weight
+        )
 
         def read(client: int, reply: RecordDict) -> Update:
-            return read_update(reply, current, hands[client], self.spec.fingerprint, self.remembers)
+            update = read_update(reply, hands[client], expected)
+            if (
+                before := self._examples.get(self.nodes[client], update.examples)
+            ) != update.examples:
+                raise RunError(f"it claims {update.examples} examples, and earlier {before}")
+            return update
 
         aggregator, reached = self.parts.aggregator(current), torch.zeros_like(self.trained)
         asked = {client: self.nodes[client] for client in hands}
         clients, examples, loss = 0, 0, 0.0
         for client, update in self.quorum.answers(server_round, asked, replies, read):
             aggregator.add(update)
-            self.memories.add(client, server_round, update)
+            if self.remembers:
+                self.memories.add(client, server_round, update)
             self._examples[self.nodes[client]] = update.examples
             reached |= update.bit_weights > 0
             clients += 1
@@ -130,7 +143,8 @@ class PerBitFedAvg(Strategy):
         self.trained |= reached
         if server_round in self.refine_after:
             self.spec, weights = refine(self.spec, weights)
-            self.optimizer, self.memories = ServerOptimizer(self.parts.rule), MeanMemory()
+            self.optimizer = ServerOptimizer(self.parts.rule)
+            self.memories.forget()
         metrics = MetricRecord(
             {
                 "train_loss": loss / examples,
@@ -142,7 +156,7 @@ class PerBitFedAvg(Strategy):
         return to_arrays(weights), metrics
 
     def rounds(
-        self, link: Link, arrays: ArrayRecord, config: ConfigRecord, count: int
+        self, link: Link, arrays: ArrayRecord, config: ConfigRecord, count: int, done: int = 0
     ) -> Iterator[tuple[ArrayRecord, MetricRecord]]:
         """The model and metrics after each round. Unlike Flower's `start`, which gives the
         same model, it never holds more than a few replies, and the clients begin the next round
@@ -156,12 +170,26 @@ class PerBitFedAvg(Strategy):
                 cost=lambda message: self._examples.get(message.metadata.dst_node_id, 0),
             )
 
-        replies = begin(1)
-        for server_round in range(1, count + 1):
+        replies = begin(done + 1)
+        for server_round in range(done + 1, count + 1):
             arrays, metrics = self.aggregate_train(server_round, replies)
             if server_round < count:
                 replies = begin(server_round + 1)
             yield arrays, metrics
+
+    def state(self) -> State:
+        """All that the next round needs but the model, for a checkpoint."""
+        optimizer = nest(**self.optimizer.states)
+        return nest(optimizer=optimizer, memories=self.memories.checkpoint()) | {
+            "trained": self.trained
+        }
+
+    def restore(self, state: State) -> None:
+        optimizer = part(state, "optimizer")
+        names = {key.partition("/")[0] for key in optimizer}
+        self.optimizer.states = {name: part(optimizer, name) for name in names}
+        self.memories.restore(part(state, "memories"))
+        self.trained = state["trained"]
 
     def configure_evaluate(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid

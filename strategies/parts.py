@@ -1,7 +1,8 @@
 """A strategy as three small parts, and the parts that each name stands for."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 from fedkanecoc import plugins
 from fedkanecoc.errors import RunError
@@ -9,6 +10,7 @@ from fedkanecoc.models.classifier import Weights
 from fedkanecoc.settings import Settings
 from fedkanecoc.training.objectives import Objective, Proximal, Scaffold
 from strategies.aggregation import Aggregator, RunningMean
+from strategies.robust import RULES, RobustAggregator
 from strategies.server_optimizers import Rule, adam, momentum, yogi
 
 _USUAL_MOMENTUM = 0.9
@@ -24,6 +26,13 @@ class Parts:
 
 
 def make_parts(settings: Settings) -> Parts:
+    parts = _named_parts(settings)
+    if rule := RULES.get(settings.aggregator):
+        return replace(parts, aggregator=partial(RobustAggregator, rule, settings.bad_share))
+    return parts
+
+
+def _named_parts(settings: Settings) -> Parts:
     name, beta = settings.strategy, settings.server_momentum
     if ":" in name:
         return _own_parts(settings)

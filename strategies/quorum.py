@@ -13,11 +13,14 @@ from strategies.exchange import error_text, in_order
 from strategies.records import count_bytes
 
 Answer = TypeVar("Answer")
+Nodes = Mapping[int, int]  # the node of each client
+
+_TRIES = 5
 
 
 @dataclass(frozen=True)
 class Failure:
-    round: int  # 0 for the sums before the first round
+    round: int  # 0 for sums
     client: int
     reason: str
 
@@ -36,34 +39,52 @@ class Quorum:
     def answers(
         self,
         server_round: int,
-        asked: Mapping[int, int],
+        asked: Nodes,
         replies: Iterable[Message],
         read: Callable[[int, RecordDict], Answer],
+        ask_again: Callable[[Nodes], Iterable[Message]] | None = None,
     ) -> Iterator[tuple[int, Answer]]:
-        """What `read` makes of each client's reply, in the order of `asked`, which gives the
-        node of each client. `read` refuses one by raising a RunError."""
-        needed = max(1, math.ceil(round(self.share * len(asked), 6)))
+        """What `read` makes of each client's reply, in the order of `asked`. `read` refuses one
+        by raising a RunError. With `ask_again`, clients that are away get a few more tries."""
+        count, needed = len(asked), max(1, math.ceil(round(self.share * len(asked), 6)))
         self.bytes_up = failed = 0
-        for client, reply in zip(asked, in_order(replies, asked.values()), strict=True):
-            try:
-                if reply is None or reply.has_error():
-                    raise RunError(error_text(reply) if reply else "no reply")
-                self.bytes_up += count_bytes(reply.content)
-                answer = read(client, reply.content)
-            except RunError as error:
-                reason = str(error)
-            except (KeyError, TypeError, ValueError) as error:
-                reason = f"its reply is incomplete or unreadable ({error})"
-            else:
-                yield client, answer
-                continue
-            failed += 1
-            self.on_failure(Failure(server_round, client, reason))
-            # Flower never replaces a dead Ray actor, which would fail a share of every round.
-            if reply and reply.has_error() and reply.error.code == ErrorCode.UNKNOWN:
-                raise RunError(f"Round {server_round}: the worker of client {client} died.")
-            if len(asked) - failed < needed:
-                raise RunError(
-                    f"Round {server_round} has too few replies: {failed} of {len(asked)} clients "
-                    f"failed, and the quorum is {needed}. Client {client}: {reason}"
-                )
+        for tries_left in reversed(range(_TRIES if ask_again else 1)):
+            away = {}
+            for client, reply in zip(asked, in_order(replies, asked.values()), strict=True):
+                code = reply.error.code if reply and reply.has_error() else None
+                if code == ErrorCode.NODE_UNAVAILABLE and tries_left:
+                    away[client] = asked[client]
+                    continue
+                try:
+                    answer = self._read(client, reply, read)
+                except RunError as error:
+                    failed += 1
+                    self.on_failure(Failure(server_round, client, str(error)))
+                    # Flower never replaces a dead Ray actor, which would fail in every round.
+                    if code == ErrorCode.UNKNOWN:
+                        raise RunError(
+                            f"Round {server_round}: the worker of client {client} died."
+                        ) from None
+                    if count - failed < needed:
+                        raise RunError(
+                            f"Round {server_round} has too few replies: {failed} of {count} "
+                            f"clients failed, and the quorum is {needed}. Client {client}: {error}"
+                        ) from None
+                else:
+                    yield client, answer
+            if not (away and ask_again):
+                return
+            asked, replies = away, ask_again(away)
+
+    def _read(
+        self, client: int, reply: Message | None, read: Callable[[int, RecordDict], Answer]
+    ) -> Answer:
+        if reply is None or reply.has_error():
+            raise RunError(error_text(reply) if reply else "no reply")
+        try:
+            self.bytes_up += count_bytes(reply.content)
+            return read(client, reply.content)
+        except RunError:
+            raise
+        except Exception as error:  # a reply may hold any bytes
+            raise RunError(f"its reply is incomplete or unreadable ({error})") from error

@@ -1,6 +1,7 @@
-"""Which node is which client. Flower's node ids are random, and it does not say how many come."""
+"""Who takes part. Flower's node ids are random, and it does not say how many nodes will come."""
 
 import time
+from typing import NamedTuple
 
 from flwr.app import Message, MessageType, RecordDict
 from flwr.serverapp import Grid
@@ -10,8 +11,15 @@ from fedkanecoc.errors import RunError
 from strategies.exchange import error_text, exchange
 
 
-def call_roll(grid: Grid, timeout: float) -> list[int]:
-    """The node id of each client, in client order, once all have connected."""
+class Federation(NamedTuple):
+    grid: Grid
+    nodes: list[int]  # the node id of each client
+    deployed: bool = False  # whether the nodes read their own files
+
+
+def call_roll(grid: Grid, timeout: float, at_least: int = 1) -> Federation:
+    """Simulated nodes know their number, and how many they are. Deployed ones are all those that
+    are there once `at_least` so many are, in the order of their ids."""
     nodes: dict[int, int] = {}
     expected, deadline = 1, time.monotonic() + timeout
     while len(nodes) < expected:
@@ -24,19 +32,20 @@ def call_roll(grid: Grid, timeout: float) -> list[int]:
             node = reply.metadata.src_node_id
             if reply.has_error():
                 raise RunError(f"Node {node} failed the roll call: {error_text(reply)}")
-            place = reply.content.config_records[keys.ROLL]
+            if not (place := reply.content.config_records[keys.ROLL]):
+                return Federation(grid, await_nodes(grid, at_least, timeout), deployed=True)
             client, expected = (int(str(place[key])) for key in (keys.CLIENT, keys.CLIENT_COUNT))
             if client in nodes or not 0 <= client < expected:
                 raise RunError(f"Node {node} has a repeated or impossible partition-id, {client}.")
             nodes[client] = node
-    return [nodes[client] for client in range(expected)]
+    return Federation(grid, [nodes[client] for client in range(expected)])
 
 
 def await_nodes(grid: Grid, count: int, timeout: float = 3600) -> list[int]:
-    """So many node ids, in order, once they have connected."""
+    """All node ids, in order, once there are at least `count`."""
     deadline = time.monotonic() + timeout
     while len(nodes := sorted(grid.get_node_ids())) < count:
         if time.monotonic() > deadline:
             raise RunError(f"Only {len(nodes)} of {count} nodes had connected after {timeout:g} s.")
         time.sleep(0.2)
-    return nodes[:count]
+    return nodes

@@ -1,21 +1,26 @@
 """Collecting sums from all clients: all there is to `oneshot`, and the start of the others."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from flwr.app import ConfigRecord, Message, MessageType, RecordDict
 
 from fedkanecoc import messages as keys
 from fedkanecoc.errors import RunError
-from fedkanecoc.fitting.sums import Sums, zero_sums
+from fedkanecoc.fitting.sums import Sums
 from fedkanecoc.models.classifier import Classifier
+from fedkanecoc.questions import zero_sums
 from strategies.exchange import Link
-from strategies.quorum import Quorum
+from strategies.quorum import Nodes, Quorum
 from strategies.records import count_bytes, to_arrays, to_weights
+from strategies.updates import MAX_ROWS
+
+_COUNTS = ("classes", "weight", "confusion", "confidences", "variance")
 
 
 class SumCollector:
-    """`ask` suits `fit_start`. Sums are added in client order, as they arrive."""
+    """`ask` suits `fit_start` and `fit_privately`. Sums are added in client order, as they
+    arrive. No later round makes up for a missing one, so a client that is away is asked again."""
 
     def __init__(
         self, link: Link, nodes: Sequence[int], config: ConfigRecord, quorum: Quorum
@@ -24,44 +29,54 @@ class SumCollector:
         self.bytes_up = self.bytes_down = 0
         self._rows: dict[int, float] = {}  # by node, once known
         self.clients = 0  # that answered the last question
+        self.spent = 0.0  # of a privacy budget, by the client that has spent most
 
-    def ask(self, question: str, model: Classifier, given: Sums) -> Sums:
-        task = {**self.config, keys.SPEC: model.spec.to_json(), keys.QUESTION: question}
+    def ask(
+        self, question: str, model: Classifier, given: Sums, share: float = 0, split: str = "train"
+    ) -> Sums:
+        task = {keys.SPEC: model.spec.to_json(), keys.QUESTION: question, keys.SPLIT: split}
         content = RecordDict(
             {
-                keys.CONFIG: ConfigRecord(task),
+                keys.CONFIG: ConfigRecord({**self.config, **task, keys.SHARE: share}),
                 keys.FROZEN: to_arrays(model.frozen()),
                 keys.ARRAYS: to_arrays(given),
             }
         )
-        kind = f"{MessageType.QUERY}.{keys.SUMS}"
-        messages = [Message(content, node, kind, group_id="0") for node in self.nodes]
         total = zero_sums(question, model, given)
+
+        def send(nodes: Nodes) -> Iterator[Message]:
+            self.bytes_down += count_bytes(content) * len(nodes)
+            kind = f"{MessageType.QUERY}.{keys.SUMS}"
+            return self.link.exchange(
+                [Message(content, node, kind, group_id="0") for node in nodes.values()],
+                sum(4 * t.numel() for t in total.values()),
+                cost=lambda message: self._rows.get(message.metadata.dst_node_id, 0),
+            )
 
         def read(client: int, reply: RecordDict) -> Sums:
             sums = to_weights(reply.array_records[keys.ARRAYS])
-            if _shapes(sums) != _shapes(total):
-                raise RunError("its sums do not have the shape that was asked for")
-            if not all(math.isfinite(tensor.sum()) for tensor in sums.values()):
-                raise RunError("its sums are not finite")
+            _check(sums, total)
+            if share:
+                self.spent = max(self.spent, float(str(reply[keys.METRICS][keys.SPENT])))
             return sums
 
-        replies = self.link.exchange(
-            messages,
-            sum(4 * t.numel() for t in total.values()),
-            cost=lambda message: self._rows.get(message.metadata.dst_node_id, 0),
-        )
-        self.clients = 0
-        for client, sums in self.quorum.answers(0, dict(enumerate(self.nodes)), replies, read):
+        self.clients, everyone = 0, dict(enumerate(self.nodes))
+        for client, sums in self.quorum.answers(0, everyone, send(everyone), read, send):
             self.clients += 1
             if "classes" in sums:
                 self._rows[self.nodes[client]] = float(sums["classes"].sum())
             for name, tensor in sums.items():
                 total[name] += tensor
         self.bytes_up += self.quorum.bytes_up
-        self.bytes_down += count_bytes(content) * len(messages)
         return total
 
 
-def _shapes(sums: Sums) -> dict[str, tuple[int, ...]]:
-    return {name: tensor.shape for name, tensor in sums.items() if tensor.is_floating_point()}
+def _check(sums: Sums, like: Sums) -> None:
+    shapes = {name: t.shape if t.is_floating_point() else None for name, t in sums.items()}
+    if shapes != {name: tensor.shape for name, tensor in like.items()}:
+        raise RunError("its sums do not have the shape that was asked for")
+    if not all(math.isfinite(tensor.sum()) for tensor in sums.values()):
+        raise RunError("its sums are not finite")
+    for name in sums.keys() & _COUNTS:
+        if sums[name].min() < 0 or (name != "variance" and sums[name].sum() > MAX_ROWS):
+            raise RunError(f"its sums claim a negative or absurd count ({name})")

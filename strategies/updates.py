@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -12,6 +13,8 @@ from fedkanecoc import messages as keys
 from fedkanecoc.errors import RunError
 from fedkanecoc.models.classifier import Weights, check_finite
 from strategies.records import to_weights
+
+MAX_ROWS = 10_000_000  # that a client may claim
 
 
 @dataclass(frozen=True)
@@ -25,18 +28,27 @@ class Update:
     memory_change: Weights
 
 
-def read_update(
-    reply: RecordDict, model: Weights, bits: Sequence[int], fingerprint: str, remembers: bool
-) -> Update:
-    """The update to these `bits` of `model`, or an error that says why it is refused."""
-    if reply.config_records[keys.CONFIG][keys.FINGERPRINT] != fingerprint:
+class Expected(NamedTuple):
+    model: Weights
+    fingerprint: str
+    round: int
+    remembers: bool
+    most_weight: float
+
+
+def read_update(reply: RecordDict, bits: Sequence[int], expected: Expected) -> Update:
+    """The update to these `bits`, or an error that says why it is refused."""
+    model, made_for = expected.model, reply.config_records[keys.CONFIG]
+    if made_for[keys.FINGERPRINT] != expected.fingerprint:
         raise RunError("its update was made under another codebook, grid or architecture")
+    if made_for[keys.ROUND] != expected.round:
+        raise RunError(f"its update is stale, from round {made_for[keys.ROUND]!r}")
     metrics, networks = reply.metric_records[keys.METRICS], len(next(iter(model.values())))
-    counts = np.array(metrics[keys.BIT_WEIGHTS], float)
-    if counts.shape != (len(bits),) or not (np.isfinite(counts) & (counts >= 0)).all():
-        raise RunError(f"its bit-weights are not {len(bits)} finite numbers of 0 or more")
-    if (examples := int(str(metrics[keys.EXAMPLES]))) < 1:
+    if not 1 <= (examples := int(str(metrics[keys.EXAMPLES]))) <= MAX_ROWS:
         raise RunError(f"it claims {examples} examples")
+    counts, most = np.array(metrics[keys.BIT_WEIGHTS], float), min(examples, expected.most_weight)
+    if counts.shape != (len(bits),) or not ((counts >= 0) & (counts <= most)).all():
+        raise RunError(f"its bit-weights are not {len(bits)} numbers from 0 to {most}")
 
     def read(record: str, others: Weights | None = None) -> Weights:
         """The bits that it lacks come from `others`, or are zero."""
@@ -59,5 +71,7 @@ def read_update(
         else read(keys.ARRAYS, model)
     )
     bit_weights = torch.from_numpy(np.bincount(bits, counts, networks))
-    loss = float(str(metrics[keys.LOSS]))
-    return Update(weights, bit_weights, examples, loss, read(keys.MEMORY) if remembers else {})
+    if not np.isfinite(loss := float(str(metrics[keys.LOSS]))):
+        raise RunError("its loss is not finite (try a lower learning-rate)")
+    memory_change = read(keys.MEMORY) if expected.remembers else {}
+    return Update(weights, bit_weights, examples, loss, memory_change)

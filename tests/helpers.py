@@ -7,14 +7,14 @@ import torch
 from PIL import Image
 from sklearn.datasets import load_wine
 
-import clients.task
+from clients.node import SimulatedNode
 from fedkanecoc.codes.codebooks import make_codebook
 from fedkanecoc.fitting.pooled import PooledRows
 from fedkanecoc.fitting.start import fit_start
 from fedkanecoc.models.classifier import Classifier
 from fedkanecoc.models.spec import ModelSpec
 from simulations.configuration import resolve
-from simulations.engines import run_on_engine
+from simulations.engines import start_run
 from simulations.reports.progress import Reporter
 from simulations.run_folder import RunFolder
 
@@ -40,7 +40,8 @@ def small_rows(count=50):
 
 def fitted(model, images, labels, closed_form=True, balance=True):
     ask = PooledRows(images, labels, 1).ask
-    fit_start(model, ask, rng(), closed_form=closed_form, balance=balance)
+    start = "closed-form" if closed_form else "random"
+    fit_start(model, ask, resolve({"start": start, "balance-classes": balance}))
     return model
 
 
@@ -50,14 +51,14 @@ def inputs_of(model, images):
 
 def failing(monkeypatch, client):
     """That client cannot read its rows."""
-    own_shard = clients.task.own_shard
+    rows = SimulatedNode.rows
 
-    def shard(dataset, settings, asking):
-        if asking == client:
+    def broken(node, *arguments):
+        if node.number == client:
             raise OSError("disk on fire <b>")
-        return own_shard(dataset, settings, asking)
+        return rows(node, *arguments)
 
-    monkeypatch.setattr(clients.task, "own_shard", shard)
+    monkeypatch.setattr(SimulatedNode, "rows", broken)
 
 
 def write_manual_strategy(folder):
@@ -105,8 +106,12 @@ def simulate(path, values=None, reporter=None):
     short = {"dataset": "digits", "rounds": 2, "epochs": 2, "clients": 4, "device": "cpu"}
     short["feature-count"] = 60
     folder = RunFolder(path)
-    run_on_engine(resolve(short | (values or {})), folder, reporter or Reporter())
+    start_run(resolve(short | (values or {})), folder, reporter or Reporter())
     return folder
+
+
+def flags(values):
+    return [str(part) for name, value in values.items() for part in (f"--{name}", value)]
 
 
 def command(*arguments, cwd, **options):

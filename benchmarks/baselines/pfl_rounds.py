@@ -54,7 +54,7 @@ def main(values: str, steps: str) -> None:
     dataset = load_dataset(settings)
     bank, train = make_model(settings, dataset.schema), dataset.train
     pooled, recipe = PooledRows(train.examples, train.labels, 1), make_recipe(settings, bank.spec)
-    fit_start(bank, pooled.ask, np.random.default_rng(0), closed_form=False, balance=False)
+    fit_start(bank, pooled.ask, settings.model_copy(update={"start": "random"}))
     inputs = pooled.inputs(bank).flatten(1).numpy()
     bank.loss = lambda x, labels: bank.head.losses(bank.bank(x.byte()), labels.long()).mean()
     bank.metrics = lambda *_, **__: {}

@@ -21,7 +21,7 @@ from fedkanecoc.errors import RunError
 from fedkanecoc.schema import Schema
 from fedkanecoc.settings import Settings, describe, setting_names
 
-_READ_BY = [name for name in setting_names() if describe(name)["group"] == "Data"]
+DATA_SETTINGS = [name for name in setting_names() if describe(name)["group"] == "Data"]
 _loading = threading.Lock()
 
 
@@ -34,16 +34,30 @@ class Dataset:
     site_names: tuple[str, ...]  # of the training rows
     sha256: str
 
+    def in_words(self) -> str:
+        """So that a misread file shows at once."""
+        schema, counts = self.schema, (len(s.labels) for s in (self.train, self.val, self.test))
+        text = "Read {:,} training, {:,} validation and {:,} test rows".format(*counts)
+        if not schema.columns:
+            text += f" of {' x '.join(map(str, schema.shape))}"
+        lists = {"classes": schema.class_names, "sites": self.site_names, "columns": schema.columns}
+        for kind, names in lists.items():
+            more = ", ..." * (len(names) > 12)
+            text += f"; {len(names)} {kind} ({', '.join(names[:12])}{more})" * bool(names)
+        return f"{text}."
 
-def load_dataset(settings: Settings, like: Schema | None = None) -> Dataset:
+
+def load_dataset(
+    settings: Settings, like: Schema | None = None, wanted: tuple[str, ...] = SPLITS
+) -> Dataset:
     """Read once for as long as its files stay the same, and shared by all threads. With `like`,
     as that schema has it."""
     values = settings.to_dict()
-    reading = Settings.parse({name: values[name] for name in _READ_BY})
+    reading = Settings.parse({name: values[name] for name in DATA_SETTINGS})
     with _loading:
         path = _locate(settings)
         with naming(path or settings.dataset):
-            return _load(reading, settings.partition == "natural", like, _stamp(path))
+            return _load(reading, settings.partition == "natural", like, wanted, _stamp(path))
 
 
 def load_held_out(settings: Settings, like: Schema) -> tuple[str, Split]:
@@ -71,9 +85,17 @@ def check_kind(is_table: bool, schema: Schema) -> None:
 
 
 @lru_cache(maxsize=1)
-def _load(settings: Settings, expect_sites: bool, like: Schema | None, _stamp: int) -> Dataset:
+def _load(
+    settings: Settings,
+    expect_sites: bool,
+    like: Schema | None,
+    wanted: tuple[str, ...],
+    _stamp: int,
+) -> Dataset:
     given, schema = _read(settings, like, expect_sites)
-    splits = complete({k: _numbered(v, schema) for k, v in given.items()}, settings.split_seed)
+    splits = complete(
+        {k: _numbered(v, schema) for k, v in given.items()}, settings.split_seed, wanted
+    )
     if not (like or schema.columns or settings.data == "digits"):
         # Of the split that the server holds.
         schema = replace(schema, value_range=images.range_of(splits["val"].examples))
@@ -143,6 +165,8 @@ def _is_grey(split: Split) -> bool:
 def _locate(settings: Settings) -> Path | None:
     if settings.data == "digits":
         return None
+    if settings.data == "nodes":
+        raise RunError("dataset: the rows are on the nodes, so name other data.")
     if settings.data == "medmnist":
         return fetch(settings.dataset, settings.image_size, Path(settings.data_dir))
     if not (path := Path(settings.dataset)).exists():

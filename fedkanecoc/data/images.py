@@ -29,6 +29,8 @@ def range_of(examples: np.ndarray) -> tuple[float, float]:
 
 def conform(examples: np.ndarray, schema: Schema) -> np.ndarray:
     """`examples` are paths, or rows x height x width x channels."""
+    if not len(examples):
+        return np.zeros((0, *schema.shape), np.uint8)
     if examples.dtype == object:
         pieces = np.array_split(examples, len(examples) // _FILES_PER_TASK + 1)
         with ThreadPoolExecutor(cpu_count()) as pool:

@@ -1,6 +1,6 @@
 """Labelled rows, and drawing the splits that a source lacks."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -37,20 +37,23 @@ def split_named(text: str) -> str | None:
     return name if name in SPLITS else _SPELLINGS.get(name)
 
 
-def complete(given: Mapping[str, Split], seed: int) -> dict[str, Split]:
-    """Deals the training rows of each class, site by site, to the missing splits: 7:1:2."""
-    if "train" not in given:
+def complete(
+    given: Mapping[str, Split], seed: int, wanted: Sequence[str] = SPLITS
+) -> dict[str, Split]:
+    """Deals the first split's rows of each class, site by site, to the `wanted` splits that are
+    missing: 7:1:2. Those that are not wanted come back empty."""
+    if "train" in wanted and "train" not in given:
         raise RunError("it has no training split")
-    if len(given) == len(SPLITS):
-        return dict(given)
-    train = given["train"]
-    deal = np.array([name for name in _DEAL if name == "train" or name not in given])
-    sites = () if train.sites is None else (train.sites,)
-    shuffled = generator(seed, "splits").permutation(len(train.labels))
-    order = np.lexsort((shuffled, *sites, train.labels))
-    labels = train.labels[order]
-    place_in_class = np.arange(len(labels)) - labels.searchsorted(labels)
-    splits = dict(given) | train.divide(deal[place_in_class % len(deal)][order.argsort()])
-    if len(splits) < len(SPLITS):
-        raise RunError("no class has the 3 rows that training, validation and test need")
-    return splits
+    source, pool = next(iter(given.items()))
+    splits = dict(given)
+    if missing := set(wanted) - set(given):
+        deal = np.array([name for name in _DEAL if name in missing | ({source} & set(wanted))])
+        sites = () if pool.sites is None else (pool.sites,)
+        shuffled = generator(seed, "splits").permutation(len(pool.labels))
+        order = np.lexsort((shuffled, *sites, pool.labels))
+        labels = pool.labels[order]
+        place_in_class = np.arange(len(labels)) - labels.searchsorted(labels)
+        splits |= pool.divide(deal[place_in_class % len(deal)][order.argsort()])
+    if set(wanted) - set(splits):
+        raise RunError(f"no class has enough rows for the splits {', '.join(wanted)}")
+    return {name: splits[name] if name in wanted else pool.take(np.arange(0)) for name in SPLITS}

@@ -8,7 +8,7 @@ from fedkanecoc.features.symmetries import rings
 from fedkanecoc.models.classifier import Classifier
 from fedkanecoc.models.edges import EdgeLayer
 
-_STIFFNESS = 30
+_STIFFNESS, _BEND = 30, 0.4  # chosen on validation splits
 
 
 class Design:
@@ -16,14 +16,18 @@ class Design:
 
     Where an image has no up or left, the pixels of a ring around its centre share one edge, and
     so their columns. That leaves few enough unknowns for a fine grid.
+
+    `smoothest` keeps only an edge's slope and one bend, since noise grows with every column.
     """
 
-    def __init__(self, model: Classifier) -> None:
+    def __init__(self, model: Classifier, smoothest: bool = False) -> None:
         [layer] = model.bank.layers
         assert isinstance(layer, EdgeLayer)
         spec, device = model.spec, model.device
         self.directions = layer.fitted_directions().to(device)
-        if spec.columns and spec.kan == "bspline":
+        if smoothest and spec.kan == "bspline":
+            self.directions = _slope_and_bend(len(self.directions) - 1).to(device)
+        elif spec.columns and spec.kan == "bspline":
             self.directions = _smoothed(self.directions, spec.grid)
         self.table = (layer.plain_table() - layer.centres()).double() @ self.directions
         self.tied = spec.symmetric and not model.features
@@ -55,3 +59,8 @@ def _smoothed(directions: Tensor, grid: int) -> Tensor:
     bends = directions[:-1].diff(2, dim=0)
     costs, axes = torch.linalg.eigh(bends.T @ bends * _STIFFNESS * (grid / 4) ** 4)
     return directions @ (axes * (1 + costs).rsqrt()) @ axes.T
+
+
+def _slope_and_bend(splines: int) -> Tensor:
+    x = torch.linspace(-1, 1, splines, dtype=torch.float64)
+    return functional.pad(torch.stack([x, _BEND * (1 - x * x)], dim=1), (0, 0, 0, 1))

@@ -5,9 +5,10 @@ import torch
 from torch import Tensor
 
 from fedkanecoc.fitting.shard import Shard
-from fedkanecoc.fitting.sums import QUESTIONS, Sums, zero_sums
+from fedkanecoc.fitting.sums import Sums
 from fedkanecoc.hardware import threads
 from fedkanecoc.models.classifier import Classifier
+from fedkanecoc.questions import QUESTIONS, zero_sums
 
 _PIECE = 2048  # rows; fixed, because a size that followed the cores would change the rounding
 

@@ -12,12 +12,14 @@ from fedkanecoc.fitting.design import Design
 from fedkanecoc.fitting.ridge import solve
 from fedkanecoc.fitting.sums import Sums
 from fedkanecoc.models.classifier import Classifier
+from fedkanecoc.seeds import generator
+from fedkanecoc.settings import Settings
 
 # Takes the name of a question in `sums`, and gives the total of its answers in float64.
 Ask = Callable[[str, Classifier, Sums], Sums]
 
 _CONFIDENCE = 10.0  # the logit that a fitted value of 1 becomes
-_RARE_ROWS = 30  # added to each class's count, so that a few stray rows cannot outweigh the rest
+RARE_ROWS = 30  # added to each class's count, so that a few stray rows cannot outweigh the rest
 
 
 class Start(NamedTuple):
@@ -25,14 +27,13 @@ class Start(NamedTuple):
     error: float | None  # of the closed form
 
 
-def fit_start(
-    model: Classifier, ask: Ask, rng: np.random.Generator, *, closed_form: bool, balance: bool
-) -> Start:
+def fit_start(model: Classifier, ask: Ask, settings: Settings) -> Start:
     """Fit the model's features, if it has any, and if asked its weights, in place."""
+    rng, balance = generator(settings.seed, "filters"), settings.balance_classes
     census = ask("census", model, {}) if model.spec.feature_count or balance else {}
     weights = torch.ones(len(model.spec.class_names), dtype=torch.float64)
     if balance:
-        weights /= census["classes"] + _RARE_ROWS
+        weights /= census["classes"] + RARE_ROWS
         weights *= census["classes"].sum() / (weights @ census["classes"])
     if isinstance(model.features, FilterBank):
         moments = (census["maps"] / census["maps"][0, 0]).numpy()
@@ -41,17 +42,22 @@ def fit_start(
     if model.features:
         rows, sums, squares = ask("spread", model, {})["powers"]
         model.features.standardise(sums / rows, squares / rows - (sums / rows).square())
-    return Start(weights.tolist(), _closed_form(model, ask, weights) if closed_form else None)
+    return Start(
+        weights.tolist(), _closed_form(model, ask, weights) if settings.closed_form else None
+    )
 
 
 def _closed_form(model: Classifier, ask: Ask, class_weights: Tensor) -> float:
     fit = solve(ask("products", model, {"class_weights": class_weights}))
-    # Least squares is linear in its targets, so each output is a mix of the classes' fits.
-    outputs = torch.tensor(model.head.class_targets().T * _CONFIDENCE) @ torch.tensor(
-        fit.coefficients
-    )
+    set_class_fits(model, Design(model), torch.tensor(fit.coefficients))
+    return fit.error
+
+
+def set_class_fits(model: Classifier, design: Design, fits: Tensor) -> None:
+    """From classes x columns. Least squares is linear in its targets, so each output is a mix of
+    the classes' fits."""
+    outputs = torch.tensor(model.head.class_targets().T * _CONFIDENCE) @ fits
     weight, *scale = model.weights().values()
-    weight.copy_(Design(model).edge_weights(outputs.to(model.device)).view_as(weight))
+    weight.copy_(design.edge_weights(outputs.to(model.device)).view_as(weight))
     for factors in scale:
         factors.fill_(1)
-    return fit.error

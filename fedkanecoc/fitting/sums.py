@@ -1,6 +1,6 @@
 """The sums over a shard's rows that a fit asks for. Added up, they forget how rows were split."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import torch
@@ -27,7 +27,7 @@ def census(model: Classifier, shard: Shard, given: Sums) -> Sums:
     if isinstance(filters := model.features, FilterBank):
         size = filters.mix.shape[1] + 1
         moments = filters.mix.new_zeros(size, size, dtype=torch.float64)
-        for images in _passes(filters, shard):
+        for images in passes(filters, shard):
             maps = local_maps(images, filters.symmetric).double()
             maps = functional.pad(maps, (0, 0, 1, 0), value=1)
             moments += (maps @ maps.mT).sum(0)
@@ -40,7 +40,7 @@ def spread(model: Classifier, shard: Shard, given: Sums) -> Sums:
     stage = model.features
     assert stage
     powers = stage.centre.new_zeros(3, stage.count, dtype=torch.float64)
-    for examples in _passes(stage, shard):
+    for examples in passes(stage, shard):
         features = stage.measure(examples).double()
         powers += torch.stack([features.pow(power).sum(0) for power in range(3)])
     return {"powers": powers}
@@ -65,18 +65,6 @@ def products(model: Classifier, shard: Shard, given: Sums) -> Sums:
     return sums | {f"gram.{row}": strip.float() for row, strip in strips.items()}
 
 
-def _passes(stage: FeatureStage, shard: Shard) -> Iterator[Tensor]:
+def passes(stage: FeatureStage, shard: Shard) -> Iterator[Tensor]:
     for examples in shard.examples(stage.centre.device):
         yield from stage.passes(examples)
-
-
-QUESTIONS: dict[str, Callable[[Classifier, Shard, Sums], Sums]] = {
-    question.__name__: question for question in (census, spread, products)
-}
-
-
-def zero_sums(question: str, model: Classifier, given: Sums) -> dict[str, Tensor]:
-    """The answer of no rows, in float64, to add others to."""
-    nobody = Shard(np.zeros((0, *model.spec.shape), np.uint8), np.zeros(0, np.int64))
-    sums = QUESTIONS[question](model, nobody, given)
-    return {name: tensor.to("cpu", torch.float64) for name, tensor in sums.items()}

@@ -42,8 +42,6 @@ class PackedLayer:
         self.read(parameters)
 
     def read(self, parameters: Sequence[np.ndarray]) -> None:
-        """Start again from these weights."""
-        self.fresh = True
         for natural, rows, tile, places in self._pieces(parameters):
             transpose(natural, rows, tile, places)
 
@@ -57,11 +55,13 @@ class PackedLayer:
         first_layer.forward(self.weights, self.table, x, y, self.scratch, self.width)
         return y
 
-    def update(self, x: np.ndarray, gradients: np.ndarray, step: Step, final: bool) -> None:
+    def update(
+        self, x: np.ndarray, gradients: np.ndarray, step: Step, fresh: bool, final: bool
+    ) -> None:
         first_layer.update(
             self.weights,
             self.moments,
-            self.fresh,
+            fresh,
             final,
             self.table,
             x,
@@ -70,7 +70,6 @@ class PackedLayer:
             step,
             self.width,
         )
-        self.fresh = False
 
     def sgd_steps(
         self, x: np.ndarray, labels: np.ndarray, size: int, loss: tuple[Any, ...], step: Step

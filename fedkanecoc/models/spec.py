@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from math import prod
 
@@ -25,6 +25,10 @@ class ModelSpec(Schema):
     erased: tuple[int, ...] = ()  # bits that were never trained, and have no vote
     temperature: float = 1
     confidence_percentiles: tuple[float, ...] = ()  # on the validation split
+
+    @property
+    def schema(self) -> Schema:
+        return Schema(**{field.name: getattr(self, field.name) for field in fields(Schema)})
 
     @property
     def inputs(self) -> int:

@@ -24,7 +24,7 @@ class CompiledStepper:
     def __init__(self, model: Classifier, loss: Loss, optimizer: str, start: Weights) -> None:
         first, *later = model.bank.layers
         assert isinstance(first, EdgeLayer)
-        self.adam, self.taken = optimizer == "adam", 0
+        self.adam, self.taken = optimizer == "adam", np.zeros(1, np.int64)
         names, count = list(model.weights()), len(list(first.parameters()))
         model.set_weights({name: start[name] for name in names[count:]})
         self.first = _packed(first, self.adam)
@@ -47,6 +47,10 @@ class CompiledStepper:
     def finish(self) -> None:
         self.first.write(self.parameters)
 
+    def state(self) -> list[Tensor]:
+        later = [moments for layer in self.later for moments in layer.moments]
+        return [torch.from_numpy(x) for x in (self.taken, self.first.moments, *later) if x.size]
+
     def _step(self, x: np.ndarray, labels: np.ndarray, step: Step, final: bool) -> float:
         """Each layer's outputs are overwritten by their gradients on the way back."""
         outputs = [self.first.forward(x)]
@@ -55,14 +59,15 @@ class CompiledStepper:
         loss: float = later_layers.cross_entropy(outputs[-1], labels, *self.loss)
         for layer in reversed(self.later):
             layer.update(outputs.pop(), outputs[-1], step)
-        self.first.update(x, outputs[0], step, final)
+        self.first.update(x, outputs[0], step, self.taken[0] == 1, final)
         return loss * len(x)
 
     def _next_step(self, rate: float) -> Step:
         """With both of Adam's bias corrections folded into the size and epsilon."""
         self.taken += 1
-        root = (1 - BETA2**self.taken) ** 0.5
-        size = rate * root / (1 - BETA1**self.taken) if self.adam else rate
+        taken = int(self.taken[0])
+        root = (1 - BETA2**taken) ** 0.5
+        size = rate * root / (1 - BETA1**taken) if self.adam else rate
         return tuple(map(np.float32, (size, BETA1, BETA2, EPSILON * root)))
 
 

@@ -7,6 +7,7 @@ from fedkanecoc.errors import RunError
 from fedkanecoc.hardware import threads
 from fedkanecoc.models.classifier import Classifier, check_finite
 from fedkanecoc.seeds import generator
+from fedkanecoc.state import State
 from fedkanecoc.training.loop import Recipe, Trainer
 
 # Bits are independent, so groups of them train side by side on the same batches. The size is
@@ -29,6 +30,17 @@ class GroupTrainer:
         size = _BITS_PER_THREAD if model.device.type == "cpu" else bits
         groups = [model.select(slice(start, start + size)) for start in range(0, bits, size)]
         self.trainers = [Trainer(group, inputs, labels, recipe) for group in groups]
+
+    def state(self) -> dict[str, Tensor]:
+        tensors = [tensor for trainer in self.trainers for tensor in trainer.stepper.state()]
+        return {str(number): tensor for number, tensor in enumerate(tensors)}
+
+    def restore(self, state: State) -> None:
+        own = self.state()
+        if {k: t.shape for k, t in own.items()} != {k: t.shape for k, t in state.items()}:
+            raise RunError("device: the optimiser's state is that of another kind of device.")
+        for name, tensor in own.items():
+            tensor.copy_(state[name])
 
     def epoch(self, number: int, epochs: int, seed: int, client: int = 0) -> float:
         """Gives the mean loss. The first epoch is number 1."""

@@ -31,6 +31,9 @@ class Stepper(Protocol):
     def finish(self) -> None:
         """Bring the model up to date."""
 
+    def state(self) -> list[Tensor]:
+        """All but the weights that a step changes. Writing to them restores it."""
+
 
 class AutogradStepper:
     def __init__(
@@ -55,7 +58,6 @@ class AutogradStepper:
         """Steps change the model itself."""
 
     def state(self) -> list[Tensor]:
-        """All but the weights that a step changes."""
         return [*self.moments[0], *self.moments[1], *self.taken, self.total]
 
     def step(self, inputs: Tensor, labels: Tensor) -> None:

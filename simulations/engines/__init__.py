@@ -7,9 +7,21 @@ from simulations.reports.progress import Reporter
 from simulations.run_folder import RunFolder
 
 
-def run_on_engine(settings: Settings, folder: RunFolder, reporter: Reporter) -> None:
-    """Only now are the engine's heavy packages imported."""
-    from fedkanecoc.data.partition import count_clients
+def start_run(settings: Settings, folder: RunFolder, reporter: Reporter, engine: str = "") -> None:
+    """The folder is claimed before the slow imports, so that a run can be resumed from its
+    first moments."""
+    if settings.partition == "natural":
+        from fedkanecoc.data.partition import count_clients
 
-    engine = importlib.import_module(f"{__name__}.{settings.engine}")
-    engine.run(count_clients(settings), folder, reporter)
+        settings = count_clients(settings)
+    with folder.claim(settings):
+        run_on_engine(settings, folder, reporter, engine)
+
+
+def run_on_engine(
+    settings: Settings, folder: RunFolder, reporter: Reporter, engine: str = ""
+) -> None:
+    """In a claimed folder. Only now are the engine's heavy packages imported."""
+    importlib.import_module(f"{__name__}.{engine or settings.engine}").run(
+        settings, folder, reporter
+    )

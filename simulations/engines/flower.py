@@ -24,7 +24,7 @@ _APPS = {"serverapp": "simulations.server_app:app", "clientapp": "clients.app:ap
 
 def run(settings: Settings, folder: RunFolder, reporter: Reporter) -> None:
     options, workers = simulation_options(settings)
-    config = settings.to_dict() | {"out": str(folder.path)}
+    config = settings.to_dict() | {"resume": str(folder.path.absolute())}
     if address := settings.ray_address:
         config["workers"] = workers  # so that the server keeps that many busy
     if settings.data == "medmnist":  # here, where the user's network settings apply

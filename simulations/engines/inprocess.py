@@ -5,7 +5,6 @@ from fedkanecoc.hardware import reuse_freed_memory
 from fedkanecoc.settings import Settings
 from simulations.engines.local_grid import LocalGrid
 from simulations.experiment import run_experiment
-from simulations.modes import Federation
 from simulations.reports.progress import Reporter
 from simulations.resources import usable_cores
 from simulations.run_folder import RunFolder
@@ -15,5 +14,5 @@ from strategies.roster import call_roll
 def run(settings: Settings, folder: RunFolder, reporter: Reporter) -> None:
     reuse_freed_memory()
     with LocalGrid(client_app, settings.clients, usable_cores(settings)) as grid:
-        federation = Federation(grid, call_roll(grid, settings.timeout))
+        federation = call_roll(grid, settings.timeout)
         run_experiment(settings, folder, federation, reporter)

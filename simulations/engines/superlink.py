@@ -8,17 +8,18 @@ import sys
 import sysconfig
 import tempfile
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
 import tomli_w
 
 from fedkanecoc.errors import RunError
 from simulations.engines.offline import OFFLINE
 
-_LOOPBACK = "127.0.0.1"
+LOOPBACK = "127.0.0.1"
 _START_SECONDS = 120
 
 
@@ -26,6 +27,7 @@ _START_SECONDS = 120
 class SuperLink:
     home: Path
     environment: dict[str, str]
+    address: str
 
     @contextmanager
     def output_of(self, command: list[str]) -> Iterator[Iterable[str]]:
@@ -47,49 +49,49 @@ class SuperLink:
 
 
 @contextmanager
-def private_superlink(variables: Mapping[str, str] | None = None) -> Iterator[SuperLink]:
+def private_superlink(
+    variables: Mapping[str, str] | None = None,
+    options: Sequence[str] = ("--insecure", "--simulation"),
+    connection: Mapping[str, str] | None = None,
+) -> Iterator[SuperLink]:
+    """`options` go to the SuperLink, and `connection` tells `flwr` how to trust it."""
     # Not under TMPDIR, which may be long: Ray's socket paths are limited to 107 bytes.
-    home = Path(tempfile.mkdtemp(prefix="fedkanecoc-", dir="/tmp"))
-    link, port = SuperLink(home, private_environment(home) | dict(variables or {})), free_port()
-    connections = {
-        "default": "private",
-        "private": {"address": f"{_LOOPBACK}:{port}", "insecure": True},
-    }
-    (home / "config.toml").write_text(tomli_w.dumps({"superlink": connections}))
+    home, port = Path(tempfile.mkdtemp(prefix="fedkanecoc-", dir="/tmp")), free_port()
+    link = SuperLink(home, private_environment(home) | dict(variables or {}), f"{LOOPBACK}:{port}")
+    private = {"address": link.address, **(connection or {"insecure": True})}
+    (home / "config.toml").write_text(
+        tomli_w.dumps({"superlink": {"default": "private", "private": private}})
+    )
     # Without this file Ray probes cloud metadata addresses, even with usage reports off.
     (home / "ray_bootstrap_config.yaml").write_text("{}")
-    keeper = [sys.executable, "-m", "simulations.engines.keeper", str(home)]
-    superlink = [
-        "flower-superlink",
-        "--insecure",
-        "--simulation",
-        "--host",
-        _LOOPBACK,
-        "--port",
-        str(port),
-    ]
-    with (
-        tempfile.TemporaryFile() as log,
-        # Leaving this block closes the keeper's input, and waits until it has cleaned up.
-        subprocess.Popen(
-            keeper + superlink,
-            cwd=home,
-            env=link.environment,
-            stdin=subprocess.PIPE,
-            stdout=log,
-            stderr=log,
-            start_new_session=True,
-        ) as process,
-    ):
+    command = ["flower-superlink", *options, "--host", LOOPBACK, "--port", str(port)]
+    with tempfile.TemporaryFile() as log, kept(command, home, link.environment, log) as process:
+        if not _comes_up(port, process):
+            log.seek(0)
+            raise RunError(
+                f"Flower's SuperLink did not start:\n{log.read().decode(errors='replace')}"
+            )
+        yield link
+
+
+@contextmanager
+def kept(
+    command: Sequence[str], home: Path, environment: Mapping[str, str], log: IO[bytes]
+) -> Iterator[subprocess.Popen[bytes]]:
+    """Runs a command in `home`. Nothing of either outlasts the block."""
+    with subprocess.Popen(
+        [sys.executable, "-m", "simulations.engines.keeper", str(home), *command],
+        cwd=home,
+        env=environment,
+        stdin=subprocess.PIPE,
+        stdout=log,
+        stderr=log,
+        start_new_session=True,
+    ) as process:
         try:
-            if not _comes_up(port, process):
-                log.seek(0)
-                raise RunError(
-                    f"Flower's SuperLink did not start:\n{log.read().decode(errors='replace')}"
-                )
-            yield link
+            yield process
         finally:
-            process.communicate()
+            process.communicate()  # closes the keeper's input, and waits until it has cleaned up
 
 
 def private_environment(home: Path) -> dict[str, str]:
@@ -118,14 +120,14 @@ def private_environment(home: Path) -> dict[str, str]:
 
 
 def free_port() -> int:
-    with socket.create_server((_LOOPBACK, 0)) as probe:
+    with socket.create_server((LOOPBACK, 0)) as probe:
         return int(probe.getsockname()[1])
 
 
 def _comes_up(port: int, process: subprocess.Popen[bytes]) -> bool:
     deadline = time.monotonic() + _START_SECONDS
     while process.poll() is None and time.monotonic() < deadline:
-        with suppress(OSError), socket.create_connection((_LOOPBACK, port), timeout=1):
+        with suppress(OSError), socket.create_connection((LOOPBACK, port), timeout=1):
             return True
         time.sleep(0.05)
     return False

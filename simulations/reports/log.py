@@ -13,11 +13,11 @@ _STEP = re.compile(r"(\d+)/(\d+)(?:, balanced validation accuracy ([\d.]+))?")
 
 class LogReporter(Reporter):
     def step(self, unit: str, done: float, total: int, score: float | None) -> None:
-        if done == 0:
-            self._started = time.monotonic()
-            _write(unit, f"0/{total}")
+        if score is None:
+            self._started, self._first = time.monotonic(), done
+            _write(unit, f"{done}/{total}")
             return
-        left = (time.monotonic() - self._started) * (total - done) / done
+        left = (time.monotonic() - self._started) * (total - done) / (done - self._first)
         _write(unit, f"{done}/{total}, balanced validation accuracy {score:.4f}, {left:.0f} s left")
 
     def note(self, text: str) -> None:

@@ -23,9 +23,10 @@ def write_run_page(folder: RunFolder, result: Mapping[str, Any]) -> None:
     if "referred" in analysis:
         line = 100 * np.array(analysis["referred"]), analysis["accuracy_of_the_rest"]
         referral = chart({"": line}, "% referred")
+    name = "the nodes' data" if settings.data == "nodes" else settings.data_name
     page = render(
         "run",
-        title=f"{settings.mode.capitalize()} training on {settings.data_name}",
+        title=f"{settings.mode.capitalize()} training on {name}",
         lead=_lead(settings, history),
         scores={name: format_score(result["test"][key]) for key, name in SCORE_NAMES.items()},
         cost=cost_of(result),

@@ -22,4 +22,6 @@ def cost_of(result: Mapping[str, Any]) -> str:
     cost = f"Trained {result['parameters']:,} parameters in {result['train_seconds']:.1f} s"
     if result["bytes_up"]:
         cost += f"; {decimal(result['bytes_up'])} up, {decimal(result['bytes_down'])} down"
+    if privacy := result.get("privacy"):
+        cost += f"; privacy spent: epsilon {privacy['epsilon']:.3f} at delta {privacy['delta']:g}"
     return f"{cost}."

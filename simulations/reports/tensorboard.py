@@ -17,7 +17,7 @@ def check_tensorboard() -> None:
 
 
 @contextmanager
-def tensorboard_log(folder: Path) -> Iterator[Log]:
+def tensorboard_log(folder: Path, first: int) -> Iterator[Log]:
     from torch.utils.tensorboard import SummaryWriter
 
     def log(row: Mapping[str, Any]) -> None:
@@ -26,5 +26,5 @@ def tensorboard_log(folder: Path) -> Iterator[Log]:
             if value is not None:
                 writer.add_scalar(name, value, step)
 
-    with SummaryWriter(str(folder), flush_secs=5) as writer:
+    with SummaryWriter(str(folder), purge_step=first, flush_secs=5) as writer:
         yield log

@@ -2,13 +2,12 @@
 
 import logging
 import os
-import shutil
 import tempfile
 from contextlib import chdir
 from pathlib import Path
 
 from fedkanecoc.settings import Settings
-from simulations.engines import inprocess
+from simulations.engines import start_run
 from simulations.engines.cluster import cluster_environment, cluster_nodes
 from simulations.reports.progress import Reporter
 from simulations.resources import share_out
@@ -43,7 +42,9 @@ def run_cells_on_cluster(cells: list[Cell], out: Path, reporter: Reporter) -> di
             [done], _ = ray.wait(list(running))
             cell = running.pop(done)
             try:
-                _store(ray.get(done), cell_folder(out, cell))
+                _store(ray.get(done), folder := cell_folder(out, cell))
+                if left_out := folder.result()["failures"]:
+                    reporter.note(f"{cell.name}: {len(left_out)} updates were left out.")
             except RayError as error:
                 failures[cell.name] = str(getattr(error, "cause", error))
                 reporter.note(f"{cell.name} failed: {failures[cell.name]}")
@@ -56,13 +57,12 @@ def run_cells_on_cluster(cells: list[Cell], out: Path, reporter: Reporter) -> di
 def _run_cell(settings: Settings) -> dict[str, bytes]:
     with tempfile.TemporaryDirectory() as scratch:
         own = settings.model_copy(update={"workers": settings.client_cpus})
-        inprocess.run(own, RunFolder(Path(scratch)), Reporter())
+        start_run(own, RunFolder(Path(scratch)), Reporter(), engine="inprocess")
         return {path.name: path.read_bytes() for path in Path(scratch).iterdir()}
 
 
 def _store(files: dict[str, bytes], folder: RunFolder) -> None:
-    if folder.path.exists():  # what an interrupted or failed try left
-        shutil.rmtree(folder.path)
+    folder.clear()
     folder.path.mkdir(parents=True)
     for name in sorted(files, key=lambda name: name == "result.json"):
         folder.write(name, files[name])

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from fedkanecoc.errors import RunError
-from fedkanecoc.settings import Settings, describe
+from fedkanecoc.settings import Settings
 from simulations.configuration import PRESETS, preset_names, read_source, read_toml, resolve
 from simulations.reports.scores import SCORE_NAMES
 
@@ -105,7 +105,7 @@ def make_plan(
     vary = _table(shared.pop("vary", {}), "vary", list, "a list of values, like grid = [3, 5]")
     variants = _table(shared.pop("variants", {}), "variants", dict, "a table of settings")
     for key, value in shared.items():
-        if isinstance(value, list) and key not in ("hidden", "refine-after"):
+        if isinstance(value, list) and key not in ("hidden", "refine-after", "attack-bits"):
             raise RunError(f"{key}: a list of values to try belongs under [vary].")
     if unknown := set(only) - set(variants):
         raise RunError(f"variant: no {min(unknown)!r} here; choose from {list(variants)}.")
@@ -132,16 +132,6 @@ def make_plan(
         cells.append(Cell(place | {axis: settings.to_dict()[axis] for axis in varied}, settings))
     _check_distinct(cells)
     return Plan(name, metric, shared, cells)
-
-
-def effective(settings: Settings) -> dict[str, Any]:
-    """The settings that decide what a run means, wherever it runs."""
-    return {
-        name: value
-        for name, value in settings.to_dict().items()
-        if describe(name)["group"] != "Machine"
-        if name not in ("preset", "data-dir", "timeout") and not settings.why_unused(name)
-    }
 
 
 def _table(table: Any, name: str, kind: type, wanted: str) -> dict[str, Any]:

@@ -2,7 +2,6 @@
 
 import multiprocessing
 import os
-import shutil
 import signal
 import threading
 from collections import deque
@@ -20,11 +19,11 @@ from fedkanecoc import __version__
 from fedkanecoc.data.datasets import load_dataset
 from fedkanecoc.errors import RunError
 from fedkanecoc.settings import Settings
-from simulations.engines import run_on_engine
+from simulations.engines import start_run
 from simulations.reports.progress import Reporter
 from simulations.resources import usable_cores, usable_gpus
 from simulations.run_folder import RunFolder
-from simulations.sweeps.plan import Cell, Plan, effective
+from simulations.sweeps.plan import Cell, Plan
 
 _MARK = ".fedkanecoc-sweep"
 _BYTES_PER_CELL, _CELLS_PER_GPU = 10**9, 4
@@ -62,8 +61,8 @@ def unfinished(plan: Plan, out: Path, hashes: dict[str, str]) -> list[Cell]:
     for cell in plan.runs:
         if (folder := cell_folder(out, cell)).finished:
             result, stored = folder.result(), folder.settings()
-            then = {"version": result["versions"]["fedkanecoc"], **effective(stored)}
-            now = {"version": __version__, **effective(cell.settings)}
+            then = {"version": result["versions"]["fedkanecoc"], **stored.effective()}
+            now = {"version": __version__, **cell.settings.effective()}
             then["data"], now["data"] = result["data_sha256"], hashes[cell.name]
             if changed := next((name for name in now if now[name] != then.get(name)), None):
                 raise RunError(
@@ -128,8 +127,7 @@ def run_cells(cells: list[Cell], out: Path, reporter: Reporter) -> dict[str, str
 def _start(
     settings: Settings, folder: RunFolder, gpu: int | None
 ) -> tuple[Connection, BaseProcess]:
-    if folder.path.exists():  # what an interrupted or failed try left
-        shutil.rmtree(folder.path)
+    folder.clear()
     # Cells are forked from a server that has imported torch once. That server would find a
     # user's own `clients.py` in the working folder first.
     os.environ["PYTHONSAFEPATH"] = "1"
@@ -168,7 +166,7 @@ def _run_cell(settings: Settings, folder: RunFolder, gpu: int | None, outlet: Co
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the sweep ends its cells itself
     threading.Thread(target=_exit_with_the_sweep, daemon=True).start()
     try:
-        run_on_engine(settings, folder, _PipeReporter(outlet))
+        start_run(settings, folder, _PipeReporter(outlet))
     except Exception as error:
         outlet.send(("error", str(error) or repr(error)))
         os._exit(1)  # without waiting for clients that are still training

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from simulations.reports.scores import SCORE_NAMES
-from simulations.sweeps.plan import Cell, Plan, effective
+from simulations.sweeps.plan import Cell, Plan
 from simulations.sweeps.runner import cell_folder
 
 
@@ -67,7 +67,7 @@ def _twin_key(cell: Cell) -> tuple[Any, ...]:
 
 def _caption(plan: Plan) -> str:
     """Names the data, the length of training and the seeds, so that a cut protocol shows."""
-    used = [effective(cell.settings) | {"dataset": cell.settings.data_name} for cell in plan.runs]
+    used = [cell.settings.effective() | {"dataset": cell.settings.data_name} for cell in plan.runs]
 
     def values(name: str) -> str:
         return ", ".join(map(str, sorted({run[name] for run in used if name in run})))

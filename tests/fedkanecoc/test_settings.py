@@ -11,7 +11,9 @@ from tests.helpers import ROOT
 
 def test_flower_knows_the_same_settings_and_defaults():
     config = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["flwr"]["app"]["config"]
-    assert config == {"out": ""} | {name: describe(name)["default"] for name in setting_names()}
+    assert config == {"out": "", "resume": ""} | {
+        name: describe(name)["default"] for name in setting_names()
+    }
 
 
 @pytest.mark.parametrize(

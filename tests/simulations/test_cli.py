@@ -63,7 +63,7 @@ def test_ctrl_c_ends_the_run_without_a_result(tmp_path):
     with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True) as process:
         assert "round 20/400" in process.stderr.readline()
         process.send_signal(signal.SIGINT)
-        assert process.stderr.read().strip().endswith("Interrupted.")
+        assert process.stderr.read().endswith(f"fedkanecoc resume {tmp_path}\nInterrupted.\n")
     assert process.returncode == 130
     assert not (tmp_path / "result.json").exists()
 

@@ -21,7 +21,7 @@ PAPER = {
             "paper-fedavg",
             {"mode": "federated", "head": "ecoc", "scale": False, "rounds": 30, "local-epochs": 1}
             | {"strategy": "fedavg", "weighting": "examples", "server-momentum": "auto"}
-            | {"bit-share": 1, "upload": "float32", "refine-after": ""},
+            | {"aggregator": "mean", "bit-share": 1, "upload": "float32", "refine-after": ""},
         ),
     ],
 )

@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from simulations.engines.superlink import private_superlink
-from tests.helpers import COMMAND, ROOT, command, simulate, write_manual_strategy
+from tests.helpers import COMMAND, ROOT, command, flags, simulate, write_manual_strategy
 
 pytestmark = pytest.mark.ray
 
@@ -23,10 +23,6 @@ VALUES |= {"feature-count": 60}
 
 def model_hash(folder):
     return json.loads((folder / "result.json").read_text())["model_sha256"]
-
-
-def flags(values):
-    return [str(part) for name, value in values.items() for part in (f"--{name}", value)]
 
 
 @pytest.fixture(scope="module")

@@ -5,7 +5,7 @@ from fedkanecoc.factory import count_parameters
 from fedkanecoc.models.classifier import Classifier
 from fedkanecoc.models.spec import ModelSpec
 from simulations.sweeps.comparison import make_comparison
-from simulations.sweeps.plan import effective, make_plan, read_sweep
+from simulations.sweeps.plan import make_plan, read_sweep
 
 
 def plan(source, flags=None, **options):
@@ -95,7 +95,7 @@ def test_a_comparison_has_one_model_on_the_same_shards_for_the_same_passes():
     runs = make_comparison({"preset": "paper-ecoc"}, flags, None).runs
     assert len(runs) == 3 * 2 * 3
     used = {
-        cell.settings.mode: effective(cell.settings)
+        cell.settings.mode: cell.settings.effective()
         for cell in runs
         if cell.settings.head == "ecoc"
     }

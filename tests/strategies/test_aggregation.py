@@ -5,7 +5,17 @@ import pytest
 import torch
 from flwr.app import ArrayRecord, ConfigRecord, Error, Message, MetricRecord, RecordDict
 from flwr.common.constant import ErrorCode
-from flwr.serverapp.strategy import FedAdagrad, FedAdam, FedAvg, FedAvgM, FedYogi
+from flwr.serverapp.strategy import (
+    FedAdagrad,
+    FedAdam,
+    FedAvg,
+    FedAvgM,
+    FedMedian,
+    FedTrimmedAvg,
+    FedYogi,
+    Krum,
+    MultiKrum,
+)
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.interpolate import BSpline
@@ -37,12 +47,12 @@ def trained(seed):
     return {name: torch.tensor(rng(seed).normal(size=w.shape)).float() for name, w in weights}
 
 
-def report(weights, bit_weights=(1.0,) * BITS, examples=1, spec=START.spec):
+def report(weights, bit_weights=(1.0,) * BITS, examples=1, spec=START.spec, made=0):
     metrics = {"num-examples": examples, "loss": 0.5, "bit-weights": list(map(float, bit_weights))}
     return RecordDict(
         {
             "arrays": arrays_of(weights),
-            "config": ConfigRecord({"fingerprint": spec.fingerprint}),
+            "config": ConfigRecord({"fingerprint": spec.fingerprint, "server-round": made}),
             "metrics": MetricRecord(metrics),
         }
     )
@@ -51,10 +61,12 @@ def report(weights, bit_weights=(1.0,) * BITS, examples=1, spec=START.spec):
 class Server:
     """A strategy whose clients' answers are given by the test."""
 
-    def __init__(self, clients, strategy="fedavg", **options):
+    def __init__(self, clients, strategy="fedavg", aggregator="mean", **options):
         self.grid, self.failures = LocalGrid(app, clients, 1), []
         nodes = self.grid.get_node_ids()
-        parts = make_parts(Settings.parse({"strategy": strategy, "server-rate": 0.2}))
+        parts = make_parts(
+            Settings.parse({"strategy": strategy, "server-rate": 0.2, "aggregator": aggregator})
+        )
         self.strategy = PerBitFedAvg(
             START.spec, nodes, parts, on_failure=self.failures.append, **options
         )
@@ -62,6 +74,9 @@ class Server:
 
     def round(self, answers, order=None, number=1):
         sent = self.strategy.configure_train(number, self.arrays, ConfigRecord(), self.grid)
+        for answer in answers:
+            if isinstance(answer, RecordDict) and answer and answer["config"]["server-round"] >= 0:
+                answer["config"]["server-round"] = number
         self.replies = [
             Message(answer, reply_to=m) for answer, m in zip(answers, sent, strict=True)
         ]
@@ -139,6 +154,10 @@ def test_a_bit_that_has_no_weight_keeps_its_coefficients(bit_weights, strategy):
         (report(filled(9), [-1] * BITS), "bit-weights"),
         (report(filled(9), [1, 1]), "bit-weights"),
         (report(filled(9), examples=0), "claims 0 examples"),
+        (report(filled(9), examples=10**9), "claims 1000000000 examples"),
+        (report(filled(9), [1e30] * BITS), "bit-weights"),
+        (report(filled(9), [np.nan] * BITS), "bit-weights"),
+        (report(filled(9), made=-1), "stale"),
         (RecordDict(), "incomplete"),
         (Error(ErrorCode.CLIENT_APP_RAISED_EXCEPTION, "disk on fire"), "disk on fire"),
     ],
@@ -184,3 +203,37 @@ def test_each_bit_is_the_mean_of_the_clients_that_were_dealt_it():
 def test_splines_with_a_separate_scale_are_not_averaged():
     with pytest.raises(RunError, match="scale"):
         PerBitFedAvg(small_model(scale=True).spec, [1])
+
+
+def test_a_client_whose_rows_change_is_left_out():
+    server = Server(2, quorum=0.5)
+    server.round([report(filled(1))] * 2)
+    after = server.round([report(filled(2)), report(filled(9), [999] * BITS, 999)], number=2)
+    torch.testing.assert_close(after, filled(2))
+    assert "claims 999 examples, and earlier 1" in server.failures[0].reason
+
+
+@pytest.mark.parametrize(
+    ("aggregator", "oracle"),
+    [
+        ("median", FedMedian),
+        ("trimmed-mean", lambda: FedTrimmedAvg(beta=0.2)),
+        ("krum", lambda: Krum(num_malicious_nodes=2)),
+        ("multi-krum", lambda: MultiKrum(num_malicious_nodes=2, num_nodes_to_select=8)),
+    ],
+)
+def test_a_robust_aggregator_gives_each_bit_flowers_result(aggregator, oracle):
+    server, banks = Server(10, aggregator=aggregator), [trained(seed) for seed in range(10)]
+    combined = server.round(list(map(report, banks)))
+    for bit in range(BITS):
+        for reply, bank in zip(server.replies, banks, strict=True):
+            reply.content["arrays"] = arrays_of({name: w[bit] for name, w in bank.items()})
+        expected = to_weights(oracle().aggregate_train(1, server.replies)[0])
+        torch.testing.assert_close({name: w[bit] for name, w in combined.items()}, expected)
+
+
+def test_clipping_shortens_long_changes_to_the_median_and_idle_bits_stay():
+    server = Server(3, aggregator="clipped-mean")
+    server.arrays = arrays_of(filled(0))
+    for weight in server.round([report(filled(x), [0] + [1] * 5) for x in (1, 2, -1e30)]).values():
+        assert weight.flatten(1).mean(1).tolist() == pytest.approx([0] + [1 / 3] * 5)

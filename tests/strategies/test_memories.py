@@ -30,7 +30,7 @@ def test_the_servers_control_variate_stays_the_mean_of_the_clients_when_updates_
         states = [grid._contexts[node].state for node in nodes]
     assert all(len(state) <= 2 for state in states)
     [(name, mean)] = server.memories.mean(model.weights()).items()
-    rows = [server.memories.rows[client] for client in range(3)]
+    rows = server.memories.rows.tolist()
     total = sum(n * to_weights(s["memory-5"])[name] for n, s in zip(rows, states, strict=True))
     assert mean.abs().max() > 0.01
     torch.testing.assert_close(mean, total / sum(rows))

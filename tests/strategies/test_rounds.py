@@ -46,7 +46,7 @@ def test_flowers_own_loop_gives_the_same_model():
         ours, flowers = (
             PerBitFedAvg(
                 model.spec,
-                call_roll(grid, 30),
+                call_roll(grid, 30).nodes,
                 make_parts(settings),
                 bit_share=0.5,
                 refine_after=[1],

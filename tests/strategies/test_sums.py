@@ -17,6 +17,8 @@ from tests.helpers import small_model
         ({"classes": torch.ones(5)}, "shape"),
         ({"other": torch.ones(4)}, "shape"),
         ({"classes": torch.tensor([1, 1, 1, torch.inf])}, "not finite"),
+        ({"classes": torch.tensor([1, 1, 1, -1.0])}, "negative or absurd"),
+        ({"classes": torch.tensor([1, 1, 1, 1e12])}, "negative or absurd"),
     ],
 )
 def test_bad_sums_are_named_and_left_out(wrong, reason):

@@ -34,6 +34,7 @@ TEMPLATE = """\
   thead th { border-bottom: 1px solid #98a4b3 }
   tbody th, thead th:first-child, .text { text-align: left }
   tbody th { font-weight: 400 }
+  .ruled td, .ruled th { white-space: normal }
   .ruled td, .ruled tbody th { border-bottom: 1px solid #eef1f5 }
   .heat td, .heat thead th + th { text-align: center; border-left: 1px solid white; padding: .2rem .3rem }
   .heat td { border-top: 1px solid white }

@@ -7,7 +7,7 @@ TEMPLATE = """\
 <p>{{ summary.caption }}{% if summary.has_gaps %} A gap is a score minus the centralized one of the same head and seed.{% endif %}
 {% if missing %} <b>{{ missing }} cells did not finish, and are left out.</b>{% endif %}</p>
 {{ parts.table(headline, summary.axes | length) }}
-{% if figure %}<div class="wide"><img src="{{ figure | png }}" style="min-width: 32rem" alt="The scores of the table above"></div>{% endif %}
+{% if figure %}<div class="wide"><img src="{{ figure | png }}" style="width: {{ 100 if summary.axes | length > 2 else 70 }}%; min-width: 22rem" alt="The scores of the table above"></div>{% endif %}
 <h2>Other scores, and bytes sent</h2>
 {{ parts.table(details, summary.axes | length) }}
 {% if curves %}

@@ -1,0 +1,1 @@
+"""Differential privacy: bounded sums, their noise, its budget, and the fit made from them."""

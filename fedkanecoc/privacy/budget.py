@@ -1,0 +1,48 @@
+"""What a client may spend, and what it has spent.
+
+A Gaussian answer costs (sensitivity / noise)². Costs add up exactly, also when each question
+depends on earlier answers (Dong, Roth and Su, Gaussian differential privacy). Opacus turns their
+total into epsilon.
+"""
+
+from functools import cache
+from pathlib import Path
+
+from filelock import FileLock
+from scipy.optimize import brentq
+
+from fedkanecoc.errors import RunError
+from fedkanecoc.storage import write_whole
+
+_NOTHING = 1e-9  # of a budget: what rounding leaves
+
+
+@cache
+def budget_for(epsilon: float, delta: float) -> float:
+    from opacus.accountants.analysis.gdp import delta_eps_mu
+
+    mu = brentq(lambda mu: delta_eps_mu(eps=epsilon, mu=mu) - delta, 1e-9, 100, xtol=1e-15)
+    return mu**2 * (1 - _NOTHING)
+
+
+def epsilon_of(cost: float, delta: float) -> float:
+    from opacus.accountants.analysis.gdp import delta_eps_mu, eps_from_mu
+
+    if not cost or delta_eps_mu(eps=0, mu=cost**0.5) <= delta:
+        return 0
+    return float(eps_from_mu(mu=cost**0.5, delta=delta))
+
+
+def spend(ledger: Path, budget: float, share: float) -> tuple[float, float]:
+    """Takes a share of what is left, and has that on the disk before it returns. So a question
+    that is asked again is paid for again, and no series of questions passes the budget.
+    Gives the cost, and the total so far."""
+    if not 0 < share <= 1:
+        raise RunError(f"it was asked for the share {share} of its privacy budget")
+    with FileLock(ledger.with_suffix(".lock")):
+        spent = float(ledger.read_text()) if ledger.exists() else 0.0
+        if not 0 <= spent < budget * (1 - _NOTHING):
+            raise RunError("its privacy budget for this run is used up")
+        cost = (budget - spent) * share
+        write_whole(ledger, repr(spent + cost).encode())
+    return cost, spent + cost

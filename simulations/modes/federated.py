@@ -1,0 +1,102 @@
+"""Training across clients: by rounds, from sums alone, or from noisy sums."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from itertools import count
+
+import numpy as np
+import torch
+
+from fedkanecoc import messages as keys
+from fedkanecoc.fitting.start import fit_start
+from fedkanecoc.fitting.sums import Sums
+from fedkanecoc.models.classifier import Classifier
+from fedkanecoc.privacy.fit import fit_privately
+from fedkanecoc.seeds import generator
+from fedkanecoc.state import State, nest, part
+from simulations.modes import Progress
+from simulations.server import Server
+from strategies.fedavg import PerBitFedAvg
+from strategies.parts import make_parts
+from strategies.records import to_arrays, to_weights
+
+
+class Rounds:
+    def __init__(self, model: Classifier, server: Server) -> None:
+        self.model, self.server, settings = model, server, server.settings
+        self.unit, self.numbers = "round", range(1, settings.rounds + 1)
+        self.parts = make_parts(settings)
+
+    def steps(self, done: int, state: State) -> Progress:
+        model, server, settings = self.model, self.server, self.server.settings
+        if done:
+            halvings = sum(number <= done for number in settings.refinement_rounds)
+            spec = replace(model.spec, refinements=halvings)
+            model = Classifier.around(spec, part(state, "model")).to(model.device)
+            self.class_weights = state["class_weights"].tolist()
+        else:
+            self.class_weights = fit_start(model, server.sums.ask, settings).class_weights
+        self.strategy = strategy = PerBitFedAvg(
+            model.spec,
+            server.nodes,
+            self.parts,
+            frozen=model.frozen(),
+            participation=settings.participation,
+            bit_share=settings.bit_share,
+            refine_after=settings.refinement_rounds,
+            quorum=server.sums.quorum.share,
+            most_weight=np.inf if settings.weighting == "examples" else settings.batch_size,
+            seed=settings.seed,
+            on_failure=server.sums.quorum.on_failure,
+        )
+        strategy.trained.fill_(settings.closed_form)
+        if done:
+            strategy.restore(part(state, "strategy"))
+        config = server.config(**{keys.CLASS_WEIGHTS: self.class_weights})
+        for arrays, metrics in strategy.rounds(
+            server.link, to_arrays(model.weights()), config, settings.rounds, done
+        ):
+            spec = replace(strategy.spec, erased=tuple(np.flatnonzero(~strategy.trained).tolist()))
+            # Copies, which torch aligns: products round differently at other addresses.
+            weights = {n: w.to(model.device, copy=True) for n, w in to_weights(arrays).items()}
+            self.model = Classifier.around(spec, weights | model.frozen())
+            yield self.model, dict(metrics)
+
+    def state(self) -> State:
+        state = nest(model=self.model.state_dict(), strategy=self.strategy.state())
+        return state | {"class_weights": torch.tensor(self.class_weights, dtype=torch.float64)}
+
+
+class Oneshot:
+    """`save` takes a checkpoint. Noisy sums are kept in one, since asking again costs privacy."""
+
+    def __init__(self, model: Classifier, server: Server, save: Callable[[], None]) -> None:
+        self.model, self.server, self.save = model, server, save
+        self.unit, self.numbers = "round", range(1, 2)
+        self.answers: dict[str, torch.Tensor] = {}
+
+    def steps(self, done: int, state: State) -> Progress:
+        settings, sums, numbers = self.server.settings, self.server.sums, map(str, count())
+        self.answers, error = dict(state), None
+
+        def ask_once(question: str, model: Classifier, given: Sums, share: float) -> Sums:
+            if not part(self.answers, number := next(numbers)):
+                self.answers |= nest(**{number: sums.ask(question, model, given, share)})
+                self.answers["heard"] = torch.tensor(
+                    [sums.clients, sums.spent], dtype=torch.float64
+                )
+                self.save()
+            clients, sums.spent = self.answers["heard"].tolist()
+            sums.clients = int(clients)
+            return part(self.answers, number)
+
+        if settings.dp_epsilon:
+            rng = generator(settings.seed, "filters")
+            fit_privately(self.model, ask_once, rng, balance=settings.balance_classes)
+        else:
+            error = fit_start(self.model, sums.ask, settings).error
+        row = {"train_loss": error, "clients": sums.clients, "bytes_up": 0, "bytes_down": 0}
+        yield self.model, row
+
+    def state(self) -> State:
+        return self.answers

@@ -1,0 +1,116 @@
+"""Nodes that read their own files: in this process, and over TLS."""
+
+import json
+import time
+
+import numpy as np
+import pandas as pd
+import pytest
+from flwr.app import Context, RecordDict
+from sklearn.metrics import confusion_matrix
+
+from clients.app import app as client_app
+from deployment.loopback import loopback_federation, write_wine_tables
+from fedkanecoc.data.datasets import load_dataset
+from fedkanecoc.errors import RunError
+from fedkanecoc.models.files import load_model
+from fedkanecoc.settings import Settings
+from simulations.engines.local_grid import LocalGrid
+from simulations.reports.log import LogReporter
+from simulations.run_folder import RunFolder
+from simulations.server_app import app as server_app
+from tests.helpers import ROOT, write_images, write_medmnist
+
+
+def serve(files, state, **config):
+    """The ServerApp, with a node for each file."""
+    with LocalGrid(client_app, len(files), 1) as grid:
+        for number, (context, file) in enumerate(zip(grid._contexts.values(), files, strict=True)):
+            context.node_config = {"data": str(file), "state": str(state / f"node-{number}")}
+        config = {name.replace("_", "-"): value for name, value in config.items()}
+        config = {"device": "cpu", "rounds": 2, "out": str(state / "run")} | config
+        grid.run.override_config = config
+        server_app(grid, Context(1, 0, {}, RecordDict(), config))
+    return RunFolder(state / "run")
+
+
+def test_a_server_without_data_scores_on_the_nodes_held_out_rows(tmp_path):
+    files = write_wine_tables(tmp_path, 3)
+    pd.read_csv(files[0]).query("label == 2").iloc[:, ::-1].to_csv(files[0], index=False)
+    folder = serve(files, tmp_path)
+    model = load_model(folder.path / "model.safetensors")
+    held = [
+        load_dataset(Settings.parse({"dataset": str(f)}), model.spec.schema).test for f in files
+    ]
+    labels = np.concatenate([rows.labels for rows in held])
+    said = np.concatenate([model.predict_proba(rows.examples).argmax(axis=1) for rows in held])
+    assert folder.analysis()["confusion"] == confusion_matrix(labels, said).tolist()
+    assert folder.result()["test"]["accuracy"] == np.mean(labels == said) > 0.85
+    assert 1 / 3 < model.spec.confidence_percentiles[50] <= 1
+    assert not {"partition.csv", "predictions.csv"} & {file.name for file in folder.path.iterdir()}
+
+
+def test_nodes_with_different_classes_of_images(tmp_path):
+    write_images(tmp_path / "a", classes=("dark", "light"))
+    write_images(tmp_path / "b", classes=("Dark",))
+    folder = serve([tmp_path / "a", tmp_path / "b"], tmp_path, feature_count=20, image_size=12)
+    assert folder.result()["test"]["accuracy"] == 1
+
+
+def test_a_private_deployment_keeps_its_ledgers_on_the_nodes(tmp_path):
+    own, *files = write_wine_tables(tmp_path, 3)
+    with pytest.raises(RunError, match="needs a dataset of its own"):
+        serve(files, tmp_path, dp_epsilon=8)
+    assert (
+        serve(files, tmp_path, dp_epsilon=8, dataset=str(own)).result()["privacy"]["epsilon"] <= 8
+    )
+    assert len(list(tmp_path.glob("node-*/*/privacy.txt"))) == 2
+
+
+def test_what_is_wrong_with_a_nodes_file_stays_on_the_node(tmp_path, caplog):
+    files = write_wine_tables(tmp_path, 2)
+    files[1].write_text(files[1].read_text().replace("13.2,", "a name,"))
+    with pytest.raises(RunError, match=r"Client 1: it cannot use its data; its own log says why$"):
+        serve(files, tmp_path)
+    assert "'a name' is not a number" in caplog.text
+
+
+def test_a_deployment_resumes_but_not_on_changed_data(tmp_path, monkeypatch):
+    files, values = write_wine_tables(tmp_path, 2), {"strategy": "scaffold", "rounds": 4}
+    whole = serve(files, tmp_path / "whole", **values).result()
+    with monkeypatch.context() as patch:
+        patch.setattr(LogReporter, "step", lambda _, unit, done, *__: 1 / (done - 2))
+        with pytest.raises(ZeroDivisionError):
+            serve(files, tmp_path, **values)
+    time.sleep(0.2)
+    values["resume"], table = str(tmp_path / "run"), files[0].read_text()
+    files[0].write_text(table.replace("14.23", "14.24"))
+    with pytest.raises(RunError, match="its data has changed"):
+        serve(files, tmp_path, **values)
+    files[0].write_text(table)
+    assert serve(files, tmp_path, **values).result()["model_sha256"] == whole["model_sha256"]
+
+
+@pytest.mark.ray
+def test_two_rounds_over_tls_with_authenticated_nodes_and_a_stranger(tmp_path):
+    for name, rows in {"server": 16, "a": 40, "b": 24}.items():
+        (tmp_path / name).mkdir()
+        write_medmnist(tmp_path / name, rows)
+    config = {"preset": "paper-fedavg", "rounds": 2, "clients": 2, "device": "cpu"}
+    config |= {"kan": "linear", "dataset": str(tmp_path / "server/bloodmnist.npz")}
+    files = [tmp_path / name / "bloodmnist.npz" for name in "ab"]
+    with loopback_federation() as federation:
+        stranger = federation.add_node("stranger", files[0], register=False)
+        for name, file in zip("ab", files, strict=True):
+            federation.add_node(name, file)
+        text = " ".join(
+            f"{k}={json.dumps(v)}" for k, v in (config | {"out": str(tmp_path / "run")}).items()
+        )
+        with federation.link.output_of(["flwr", "run", str(ROOT), "--stream", "-c", text]) as lines:
+            output = "".join(lines)
+        assert "fedkanecoc results:" in output, output
+        assert stranger.poll() is not None
+        assert "XXX" in federation.log_of("stranger").read_text()
+    folder = RunFolder(tmp_path / "run")
+    assert folder.history()["clients"] == [2, 2]
+    assert not folder.result()["failures"]
