@@ -11,7 +11,7 @@ PARTS = {
         *(epochs.paper, epochs.figures, epochs.prediction, epochs.gpu),
         *(engines.flower, engines.pfl),
         *(scale.cores, scale.clients, scale.rows),
-        interfaces.commands,
+        *(interfaces.commands, interfaces.usage),
     )
 }
 

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from flwr.app import Context, RecordDict
 from PIL import Image
 from sklearn.datasets import load_wine
 
@@ -17,9 +18,19 @@ from simulations.configuration import resolve
 from simulations.engines import start_run
 from simulations.reports.progress import Reporter
 from simulations.run_folder import RunFolder
+from simulations.server_app import app as server_app
 
 ROOT = Path(__file__).parent.parent
 COMMAND = str(Path(sys.executable).with_name("fedkanecoc"))
+
+
+class StopAfter(Reporter):
+    def __init__(self, steps):
+        self.steps = steps
+
+    def step(self, unit, done, total, score):
+        if done == self.steps:
+            raise KeyboardInterrupt
 
 
 def rng(seed=0):
@@ -108,6 +119,11 @@ def simulate(path, values=None, reporter=None):
     folder = RunFolder(path)
     start_run(resolve(short | (values or {})), folder, reporter or Reporter())
     return folder
+
+
+def run_server_app(grid, config):
+    grid.run.override_config = config
+    server_app(grid, Context(1, 0, {}, RecordDict(), config))
 
 
 def flags(values):

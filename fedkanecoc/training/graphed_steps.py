@@ -32,6 +32,7 @@ class GraphedStepper(AutogradStepper):
 
     def __init__(self, model: Classifier, loss: Loss, optimizer: str) -> None:
         super().__init__(model, Loss(*(tensor.clone() for tensor in loss)), optimizer)
+        self.addresses = _addresses(model)
         self.recordings: dict[int, _Recording] = {}
 
     def step(self, inputs: Tensor, labels: Tensor) -> None:
@@ -71,13 +72,18 @@ class GraphedStepper(AutogradStepper):
 def graphed_stepper(model: Classifier, loss: Loss, optimizer: str) -> GraphedStepper:
     """The model's last one, started afresh: recording takes as long as a hundred steps."""
     stepper = _steppers.get(model)
-    if not stepper or bool(stepper.taken) != (optimizer == "adam"):
+    wanted = optimizer == "adam", _addresses(model)
+    if not stepper or (bool(stepper.taken), stepper.addresses) != wanted:
         stepper = _steppers[model] = GraphedStepper(model, loss, optimizer)
     for kept, given in zip(stepper.loss, loss, strict=True):
         kept.copy_(given)
     for tensor in stepper.state():
         tensor.zero_()
     return stepper
+
+
+def _addresses(model: Classifier) -> list[int]:
+    return [weight.data_ptr() for weight in model.parameters()]
 
 
 @cache

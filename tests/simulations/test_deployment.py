@@ -6,7 +6,6 @@ import time
 import numpy as np
 import pandas as pd
 import pytest
-from flwr.app import Context, RecordDict
 from sklearn.metrics import confusion_matrix
 
 from clients.app import app as client_app
@@ -18,8 +17,7 @@ from fedkanecoc.settings import Settings
 from simulations.engines.local_grid import LocalGrid
 from simulations.reports.log import LogReporter
 from simulations.run_folder import RunFolder
-from simulations.server_app import app as server_app
-from tests.helpers import ROOT, write_images, write_medmnist
+from tests.helpers import ROOT, run_server_app, write_images, write_medmnist
 
 
 def serve(files, state, **config):
@@ -29,8 +27,7 @@ def serve(files, state, **config):
             context.node_config = {"data": str(file), "state": str(state / f"node-{number}")}
         config = {name.replace("_", "-"): value for name, value in config.items()}
         config = {"device": "cpu", "rounds": 2, "out": str(state / "run")} | config
-        grid.run.override_config = config
-        server_app(grid, Context(1, 0, {}, RecordDict(), config))
+        run_server_app(grid, config)
     return RunFolder(state / "run")
 
 

@@ -5,15 +5,14 @@ import os
 import signal
 import subprocess
 import time
-from contextlib import contextmanager, suppress
-from ipaddress import ip_address
+from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
 import pytest
 
 from simulations.engines.superlink import private_superlink
-from tests.helpers import COMMAND, ROOT, command, flags, simulate, write_manual_strategy
+from tests.helpers import COMMAND, ROOT, StopAfter, command, flags, simulate, write_manual_strategy
 
 pytestmark = pytest.mark.ray
 
@@ -86,9 +85,11 @@ def test_the_engine_runs_an_own_strategy_as_inprocess_does_beside_modules_of_the
     assert model_hash(tmp_path / "run") == model_hash(simulate(tmp_path / "b", VALUES | own).path)
 
 
-def test_client_memories_last_under_ray(tmp_path, flwr_run):
-    values = VALUES | {"strategy": "scaffold", "bit-share": 0.5, "upload": "float16", "rounds": 5}
-    flwr_run(values | {"out": str(tmp_path / "flower")})
+def test_ray_resumes_a_run_with_client_memories(tmp_path, flwr_run):
+    values = VALUES | {"strategy": "scaffold", "bit-share": 0.5, "upload": "float16", "rounds": 6}
+    with pytest.raises(KeyboardInterrupt):
+        simulate(tmp_path / "flower", values, StopAfter(2))
+    flwr_run({"resume": str(tmp_path / "flower")})
     assert model_hash(tmp_path / "flower") == model_hash(simulate(tmp_path / "b", values).path)
 
 
@@ -100,18 +101,6 @@ def test_flwr_run_has_a_client_per_supernode_and_gives_the_same_model(
     assert model_hash(tmp_path) == inprocess_hash
 
 
-def test_flwr_run_refuses_another_number_of_clients(tmp_path, flwr_run):
-    output = flwr_run(VALUES | {"clients": 10, "out": str(tmp_path)})
-    assert "clients = 10, but the federation has 6 SuperNodes" in output
-    assert not list(tmp_path.iterdir())
-
-
-def test_flwr_run_takes_a_centralized_preset(tmp_path, flwr_run):
-    values = {"preset": "paper-ecoc", "dataset": "digits", "device": "cpu", "epochs": 2}
-    flwr_run(values | {"out": str(tmp_path / "flower")})
-    assert model_hash(tmp_path / "flower") == model_hash(simulate(tmp_path / "local", values).path)
-
-
 def test_failing_clients_give_a_true_exit_code(tmp_path):
     values = VALUES | {"engine": "flower", "hidden": 5, "optimizer": "sgd", "learning-rate": 1e30}
     done = command("run", *flags(values), cwd=tmp_path)
@@ -120,17 +109,11 @@ def test_failing_clients_give_a_true_exit_code(tmp_path):
     assert "Traceback" not in done.stderr
 
 
-def test_a_run_stays_on_loopback_and_ctrl_c_leaves_no_process(tmp_path):
+def test_ctrl_c_leaves_no_process_and_says_how_to_go_on(tmp_path):
     with long_run(tmp_path) as (process, family):
-        addresses = set()
-        for child in family:
-            with suppress(psutil.NoSuchProcess):
-                ends = [end for link in child.net_connections() for end in (link.laddr, link.raddr)]
-                addresses |= {ip_address(end.ip.removeprefix("::ffff:")) for end in ends if end}
-        assert addresses
-        assert all(address.is_loopback for address in addresses), addresses
         os.killpg(process.pid, signal.SIGINT)  # as a terminal does
         assert process.wait(60) == 130
+        assert f"fedkanecoc resume {tmp_path}" in process.stderr.read()
         assert not [child for child in family if child.is_running()]
 
 

@@ -10,21 +10,11 @@ import simulations.checkpoints
 import simulations.run_folder
 from fedkanecoc.errors import RunError
 from simulations.api import resume
-from simulations.reports.progress import Reporter
 from simulations.run_folder import RunFolder
 from strategies.sums import SumCollector
-from tests.helpers import COMMAND, flags, rng, simulate, write_wine
+from tests.helpers import COMMAND, StopAfter, flags, rng, simulate, write_wine
 
 SCAFFOLD = {"strategy": "scaffold", "server-momentum": 0.9, "participation": 0.5, "rounds": 6}
-
-
-class StopAfter(Reporter):
-    def __init__(self, steps):
-        self.steps = steps
-
-    def step(self, unit, done, total, score):
-        if done == self.steps:
-            raise KeyboardInterrupt
 
 
 @pytest.fixture(autouse=True)
