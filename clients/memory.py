@@ -5,6 +5,7 @@ from typing import cast
 import torch
 from flwr.app import RecordDict
 
+from clients.node import storing
 from clients.replies import record
 from clients.task import Task
 from fedkanecoc import messages as keys
@@ -51,7 +52,8 @@ class Memory:
             tensor[self.bits] += change[name]
         self.state[_name(self.round)] = record(self.whole)
         if self.folder:
-            write_sealed(self.folder / _name(self.round), self.whole)
+            with storing():
+                write_sealed(self.folder / _name(self.round), self.whole)
 
 
 def _name(server_round: object) -> str:

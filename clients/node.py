@@ -7,6 +7,8 @@ has a shard of the run's data set, and a folder inside the run's.
 import logging
 import re
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
 
@@ -34,6 +36,14 @@ def is_deployed(context: Context) -> bool:
     return _DATA in context.node_config
 
 
+@contextmanager
+def storing() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise RunError(f"{keys.CANNOT_STORE}: {error.strerror}") from error
+
+
 class SimulatedNode:
     def __init__(self, context: Context, settings: Settings, run_state: str) -> None:
         self.number, self.run_state = int(context.node_config[keys.CLIENT]), run_state
@@ -47,7 +57,8 @@ class SimulatedNode:
         """None on a machine of a cluster that cannot see the run's folder."""
         if not (self.run_state and Path(self.run_state).is_dir()):
             return None
-        (folder := Path(self.run_state, f"client-{self.number}")).mkdir(exist_ok=True)
+        with storing():
+            (folder := Path(self.run_state, f"client-{self.number}")).mkdir(exist_ok=True)
         return folder
 
 
@@ -55,6 +66,9 @@ class DeployedNode:
     def __init__(self, context: Context, settings: Settings, run_key: str) -> None:
         if not re.fullmatch(r"[0-9a-f]{32}", run_key):
             raise RunError("the server named no run")
+        most = context.node_config.get("dp-epsilon")
+        if most is not None and not 0 < settings.dp_epsilon <= float(most):
+            raise RunError(f"it takes part only in runs with a dp-epsilon of at most {most}")
         self.config, self.number, self.settings = context.node_config, context.node_id, settings
         self.run_key = run_key
 

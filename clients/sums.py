@@ -2,6 +2,7 @@
 
 from math import sqrt
 
+from clients.node import storing
 from clients.task import Task
 from fedkanecoc import messages as keys
 from fedkanecoc.errors import RunError
@@ -9,6 +10,7 @@ from fedkanecoc.fitting.sums import Sums
 from fedkanecoc.privacy.budget import budget_for, spend
 from fedkanecoc.privacy.sums import PRIVATE_QUESTIONS, noisy
 from fedkanecoc.questions import QUESTIONS
+from fedkanecoc.sealed import read_sealed, write_sealed
 
 
 def exact_sums(task: Task) -> Sums:
@@ -22,8 +24,20 @@ def private_sums(task: Task) -> tuple[Sums, float]:
         raise RunError(keys.NOT_PRIVATE)
     if not (folder := task.node.folder()):
         raise RunError("it cannot see the run folder, where it must record the privacy it spends")
-    given = task.tensors(keys.ARRAYS)
-    sums = question.answer(task.model(task.spec), task.shard, given)
     budget = budget_for(task.settings.dp_epsilon, task.settings.dp_delta)
-    cost, spent = spend(folder / "privacy.txt", budget, float(task.text(keys.SHARE)))
-    return noisy(sums, question.sensitivity(given) / sqrt(cost)), spent
+    # The last answer leaves nothing to pay for another. If it gets lost, the very same numbers
+    # are sent again, which tells nothing new.
+    last = folder / f"answer-{task.digest()}"
+    if answer := read_sealed(last):
+        return answer, budget
+    given, shard, share = task.tensors(keys.ARRAYS), task.shard, float(task.text(keys.SHARE))
+    try:
+        sums = question.answer(task.model(task.spec), shard, given)
+    except Exception:  # whose text may hold the number of rows
+        raise RunError("it cannot answer that question") from None
+    with storing():
+        cost, spent = spend(folder / "privacy.txt", budget, share)
+        answer = dict(noisy(sums, question.sensitivity(given) / sqrt(cost)))
+        if share == 1:
+            write_sealed(last, answer)
+    return answer, spent

@@ -1,5 +1,6 @@
 """Reading what the server asks for."""
 
+import hashlib
 import json
 import threading
 from functools import lru_cache
@@ -42,6 +43,14 @@ class Task:
 
     def text(self, key: str) -> str:
         return str(self.config[key])
+
+    def digest(self) -> str:
+        """The same for the same question, whatever the machine settings."""
+        digest = hashlib.sha256((self.text(keys.QUESTION) + self.text(keys.SPEC)).encode())
+        for record in (keys.FROZEN, keys.ARRAYS):
+            for _, array in sorted(self.records[record].items()):
+                digest.update(array.data)
+        return digest.hexdigest()
 
     def model(self, spec: ModelSpec) -> Classifier:
         """With the server's filters, and any weights. Building a model takes as long as training

@@ -37,3 +37,4 @@ METRICS = "metrics"
 EXAMPLES, LOSS, BIT_WEIGHTS, SPENT = "num-examples", "loss", "bit-weights", "spent"
 
 NOT_PRIVATE = "in a private run it answers only with noisy sums"
+CANNOT_STORE = "it cannot write what it must remember"

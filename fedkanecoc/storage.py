@@ -1,6 +1,7 @@
 """Writing files that a crash or a full disk cannot leave half-written."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 
@@ -14,7 +15,8 @@ def write_whole(path: Path, content: bytes) -> None:
             os.fsync(file.fileno())
         partial.replace(path)
     except OSError as error:
-        partial.unlink(missing_ok=True)
+        with suppress(OSError):
+            partial.unlink()
         raise OSError(error.errno, error.strerror, str(path)) from error
     if os.name == "posix":  # where the new name too has to be flushed
         folder = os.open(path.parent, os.O_RDONLY)

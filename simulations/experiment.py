@@ -6,6 +6,7 @@ from dataclasses import asdict
 
 import numpy as np
 
+from fedkanecoc import messages as keys
 from fedkanecoc.data.datasets import Dataset, load_dataset
 from fedkanecoc.data.partition import make_shards
 from fedkanecoc.data.splits import SPLITS
@@ -47,18 +48,19 @@ class _Experiment:
         self, settings: Settings, folder: RunFolder, federation: Federation, reporter: Reporter
     ) -> None:
         self.settings, self.folder, self.reporter = settings, folder, reporter
-        _check(settings, federation.deployed)
+        self.deployed = federation.deployed
+        _check(settings, self.deployed)
         # On a cluster the GPUs may all be on other nodes.
         elsewhere = settings.ray_address and settings.device == "cuda"
         device = pick_device("auto" if elsewhere else settings.device)
         self.server = server = Server(settings, federation, folder, self._on_failure)
-        dataset, shards = self._data(federation.deployed)
+        dataset, shards = self._data()
         schema = (
             dataset.schema if dataset else ask_schema(server.link, server.nodes, server.config())
         )
         self.mode = self._mode(make_model(settings, schema).to(device), dataset, shards)
         self.judge = CentralJudge(dataset) if dataset else NodeJudge(server.sums)
-        nodes = server.nodes if federation.deployed else []
+        nodes = server.nodes if self.deployed else []
         data = dataset.sha256 if dataset else None
         folder.begin(
             {"data": data, "classes": schema.class_names, "nodes": nodes} | settings.fixed()
@@ -96,9 +98,9 @@ class _Experiment:
                 )
         results.finish(model, self.server.sums.spent)
 
-    def _data(self, deployed: bool) -> tuple[Dataset | None, list[np.ndarray]]:
+    def _data(self) -> tuple[Dataset | None, list[np.ndarray]]:
         """And the shards, which only a simulation knows."""
-        settings = self.settings
+        settings, deployed = self.settings, self.deployed
         if settings.data == "nodes":
             return None, []
         dataset = load_dataset(settings, wanted=("val", "test") if deployed else SPLITS)
@@ -123,6 +125,9 @@ class _Experiment:
         self.checkpoints.save(self.results.facts(), self.mode.state())
 
     def _on_failure(self, failure: Failure) -> None:
+        # A simulated client shares the run's disk. Going on without it would change the model.
+        if not self.deployed and failure.reason.startswith(keys.CANNOT_STORE):
+            raise RunError(f"{failure}.")
         self.results.failures.append(asdict(failure))
         if failure.reason not in (DROPPED, LATE):
             self.reporter.note(str(failure))

@@ -50,7 +50,7 @@ class Results:
         return {name: getattr(self, name) for name in _FACTS}
 
     def write_partition(self, shards: list[np.ndarray]) -> None:
-        if not (self.dataset and shards):
+        if self.settings.dp_epsilon or not (self.dataset and shards):  # the counts are exact
             return
         classes, labels, text = self.schema.class_names, self.dataset.train.labels, io.StringIO()
         counts = (np.bincount(labels[shard], minlength=len(classes)) for shard in shards)

@@ -109,7 +109,8 @@ class RunFolder:
     def clear(self) -> None:
         """Of what an interrupted or failed try left."""
         if self.path.exists():
-            shutil.rmtree(self.path)
+            with self.lock():
+                shutil.rmtree(self.path)
 
     def append_rows(self, name: str, header: Iterable[str], rows: Iterable[Sequence[Any]]) -> None:
         with (self.path / name).open("a", newline="", encoding="utf-8") as file:

@@ -28,6 +28,11 @@ class Parts:
 def make_parts(settings: Settings) -> Parts:
     parts = _named_parts(settings)
     if rule := RULES.get(settings.aggregator):
+        if parts.objective and parts.objective.remembers:
+            raise RunError(
+                f"aggregator: {settings.strategy} averages the clients' memories, through which a "
+                "bad client could still steer the model."
+            )
         return replace(parts, aggregator=partial(RobustAggregator, rule, settings.bad_share))
     return parts
 

@@ -32,6 +32,8 @@ def call_roll(grid: Grid, timeout: float, at_least: int = 1) -> Federation:
             node = reply.metadata.src_node_id
             if reply.has_error():
                 raise RunError(f"Node {node} failed the roll call: {error_text(reply)}")
+            if keys.ROLL not in reply.content.config_records:
+                raise RunError(f"Node {node} does not run this app.")
             if not (place := reply.content.config_records[keys.ROLL]):
                 return Federation(grid, await_nodes(grid, at_least, timeout), deployed=True)
             client, expected = (int(str(place[key])) for key in (keys.CLIENT, keys.CLIENT_COUNT))

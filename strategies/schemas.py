@@ -1,27 +1,31 @@
 """Learning from deployed nodes what their data looks like, when the server holds none."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from flwr.app import ConfigRecord, Message, MessageType, RecordDict
+from pydantic import TypeAdapter
 
 from fedkanecoc import messages as keys
 from fedkanecoc.data.names import MAX_CLASSES, distinct, plain
 from fedkanecoc.errors import RunError
 from fedkanecoc.schema import Schema
 from strategies.exchange import Link
-from strategies.quorum import Quorum
+from strategies.quorum import Nodes, Quorum
 
 
 def ask_schema(link: Link, nodes: Sequence[int], config: ConfigRecord) -> Schema:
     """All must answer, or the classes of one might be missing from the codebook."""
     kind, content = f"{MessageType.QUERY}.{keys.SCHEMA}", RecordDict({keys.CONFIG: config})
-    replies = link.exchange([Message(content, node, kind, group_id="0") for node in nodes], 1)
+
+    def send(asked: Nodes) -> Iterator[Message]:
+        return link.exchange([Message(content, n, kind, group_id="0") for n in asked.values()], 1)
 
     def read(client: int, reply: RecordDict) -> Schema:
-        return Schema.from_json(str(reply[keys.CONFIG][keys.SCHEMA]))
+        return TypeAdapter(Schema).validate_json(str(reply[keys.CONFIG][keys.SCHEMA]))
 
-    answers = Quorum(1, lambda _: None).answers(0, dict(enumerate(nodes)), replies, read)
+    everyone = dict(enumerate(nodes))
+    answers = Quorum(1, lambda _: None).answers(0, everyone, send(everyone), read, send)
     return merge([schema for _, schema in answers])
 
 

@@ -3,19 +3,20 @@
 import math
 from collections.abc import Iterator, Sequence
 
+import torch
 from flwr.app import ConfigRecord, Message, MessageType, RecordDict
+from torch import Tensor
 
 from fedkanecoc import messages as keys
 from fedkanecoc.errors import RunError
 from fedkanecoc.fitting.sums import Sums
 from fedkanecoc.models.classifier import Classifier
+from fedkanecoc.privacy.sums import VARIANCE
 from fedkanecoc.questions import zero_sums
 from strategies.exchange import Link
 from strategies.quorum import Nodes, Quorum
 from strategies.records import count_bytes, to_arrays, to_weights
 from strategies.updates import MAX_ROWS
-
-_COUNTS = ("classes", "weight", "confusion", "confidences", "variance")
 
 
 class SumCollector:
@@ -29,7 +30,7 @@ class SumCollector:
         self.bytes_up = self.bytes_down = 0
         self._rows: dict[int, float] = {}  # by node, once known
         self.clients = 0  # that answered the last question
-        self.spent = 0.0  # of a privacy budget, by the client that has spent most
+        self.budget = self.spent = 0.0  # of privacy; `spent` by the client that has spent most
 
     def ask(
         self, question: str, model: Classifier, given: Sums, share: float = 0, split: str = "train"
@@ -57,7 +58,9 @@ class SumCollector:
             sums = to_weights(reply.array_records[keys.ARRAYS])
             _check(sums, total)
             if share:
-                self.spent = max(self.spent, float(str(reply[keys.METRICS][keys.SPENT])))
+                if not 0 <= (spent := float(str(reply[keys.METRICS][keys.SPENT]))) <= self.budget:
+                    raise RunError("it claims to have spent an impossible amount of privacy")
+                self.spent = max(self.spent, spent)
             return sums
 
         self.clients, everyone = 0, dict(enumerate(self.nodes))
@@ -77,6 +80,19 @@ def _check(sums: Sums, like: Sums) -> None:
         raise RunError("its sums do not have the shape that was asked for")
     if not all(math.isfinite(tensor.sum()) for tensor in sums.values()):
         raise RunError("its sums are not finite")
-    for name in sums.keys() & _COUNTS:
-        if sums[name].min() < 0 or (name != "variance" and sums[name].sum() > MAX_ROWS):
-            raise RunError(f"its sums claim a negative or absurd count ({name})")
+    for name, tensor in sums.items():
+        counts, squares = _counts_and_squares(name, tensor)
+        if (counts < 0).any() or counts.sum() > MAX_ROWS or (squares < 0).any():
+            raise RunError(f"its sums claim a negative or absurd amount ({name})")
+
+
+def _counts_and_squares(name: str, sums: Tensor) -> tuple[Tensor, Tensor]:
+    """The parts that count rows, and those that no rows can make negative."""
+    nothing = torch.zeros(0)
+    if name in ("classes", "weight", "confusion", "confidences"):
+        return sums, nothing
+    if name == "powers":
+        return sums[0].max(), sums[::2]
+    if name == "maps" or name.startswith("gram."):
+        return nothing, sums.diagonal()
+    return nothing, sums if name in ("losses", VARIANCE) else nothing

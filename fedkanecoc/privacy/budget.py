@@ -44,5 +44,6 @@ def spend(ledger: Path, budget: float, share: float) -> tuple[float, float]:
         if not 0 <= spent < budget * (1 - _NOTHING):
             raise RunError("its privacy budget for this run is used up")
         cost = (budget - spent) * share
-        write_whole(ledger, repr(spent + cost).encode())
-    return cost, spent + cost
+        spent = min(spent + cost, budget)
+        write_whole(ledger, repr(spent).encode())
+    return cost, spent

@@ -58,7 +58,8 @@ def private_superlink(
     # Not under TMPDIR, which may be long: Ray's socket paths are limited to 107 bytes.
     home, port = Path(tempfile.mkdtemp(prefix="fedkanecoc-", dir="/tmp")), free_port()
     link = SuperLink(home, private_environment(home) | dict(variables or {}), f"{LOOPBACK}:{port}")
-    private = {"address": link.address, **(connection or {"insecure": True})}
+    trust: Mapping[str, object] = connection or {"insecure": True}
+    private = {"address": link.address, **trust}
     (home / "config.toml").write_text(
         tomli_w.dumps({"superlink": {"default": "private", "private": private}})
     )

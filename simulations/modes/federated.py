@@ -11,6 +11,7 @@ from fedkanecoc import messages as keys
 from fedkanecoc.fitting.start import fit_start
 from fedkanecoc.fitting.sums import Sums
 from fedkanecoc.models.classifier import Classifier
+from fedkanecoc.privacy.budget import budget_for
 from fedkanecoc.privacy.fit import fit_privately
 from fedkanecoc.seeds import generator
 from fedkanecoc.state import State, nest, part
@@ -91,6 +92,7 @@ class Oneshot:
             return part(self.answers, number)
 
         if settings.dp_epsilon:
+            sums.budget = budget_for(settings.dp_epsilon, settings.dp_delta)
             rng = generator(settings.seed, "filters")
             fit_privately(self.model, ask_once, rng, balance=settings.balance_classes)
         else:

@@ -20,11 +20,12 @@ from simulations.run_folder import RunFolder
 from tests.helpers import ROOT, run_server_app, write_images, write_medmnist
 
 
-def serve(files, state, **config):
+def serve(files, state, node=None, **config):
     """The ServerApp, with a node for each file."""
     with LocalGrid(client_app, len(files), 1) as grid:
         for number, (context, file) in enumerate(zip(grid._contexts.values(), files, strict=True)):
             context.node_config = {"data": str(file), "state": str(state / f"node-{number}")}
+            context.node_config |= node or {}
         config = {name.replace("_", "-"): value for name, value in config.items()}
         config = {"device": "cpu", "rounds": 2, "out": str(state / "run")} | config
         run_server_app(grid, config)
@@ -34,7 +35,7 @@ def serve(files, state, **config):
 def test_a_server_without_data_scores_on_the_nodes_held_out_rows(tmp_path):
     files = write_wine_tables(tmp_path, 3)
     pd.read_csv(files[0]).query("label == 2").iloc[:, ::-1].to_csv(files[0], index=False)
-    folder = serve(files, tmp_path)
+    folder = serve(files, tmp_path, dropout=0.3)
     model = load_model(folder.path / "model.safetensors")
     held = [
         load_dataset(Settings.parse({"dataset": str(f)}), model.spec.schema).test for f in files
@@ -58,6 +59,8 @@ def test_a_private_deployment_keeps_its_ledgers_on_the_nodes(tmp_path):
     own, *files = write_wine_tables(tmp_path, 3)
     with pytest.raises(RunError, match="needs a dataset of its own"):
         serve(files, tmp_path, dp_epsilon=8)
+    with pytest.raises(RunError, match="only in runs with a dp-epsilon of at most 8"):
+        serve(files, tmp_path / "exact", {"dp-epsilon": 8}, dataset=str(own))
     assert (
         serve(files, tmp_path, dp_epsilon=8, dataset=str(own)).result()["privacy"]["epsilon"] <= 8
     )

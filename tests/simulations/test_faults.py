@@ -2,6 +2,7 @@ from collections import Counter
 
 import pytest
 
+from fedkanecoc.errors import RunError
 from simulations.outages import DROPPED, LATE
 from tests.helpers import simulate
 
@@ -40,3 +41,8 @@ def test_the_mean_does_not(tmp_path, attack):
 def test_only_the_chosen_bits_are_corrupted(tmp_path):
     folder = simulate(tmp_path, IID | {"attackers": 2, "attack-bits": "0,7"})
     assert [bit for bit, x in enumerate(folder.analysis()["bit_accuracy"]) if x < 0.7] == [0, 7]
+
+
+def test_control_variates_are_no_way_round_a_robust_aggregator(tmp_path):
+    with pytest.raises(RunError, match="aggregator: scaffold averages"):
+        simulate(tmp_path, {"strategy": "scaffold", "aggregator": "median"})

@@ -104,21 +104,36 @@ def test_changed_data_or_settings_and_a_second_writer_are_refused(tmp_path):
     assert resume(folder.path, quiet=True, dataset=tmp_path / "moved.csv").result
 
 
-def test_a_resumed_private_run_asks_only_the_lost_question_again(tmp_path, monkeypatch):
-    asked, ask = [], SumCollector.ask
+@pytest.mark.parametrize("lost", [5, 13])
+def test_a_resumed_private_run_asks_only_the_lost_question_again(tmp_path, monkeypatch, lost):
+    answers, ask = [], SumCollector.ask
 
-    def lose_the_fifth(collector, question, *arguments):
-        asked.append(question)
-        sums = ask(collector, question, *arguments)
-        if len(asked) == 5:
+    def lose_one(collector, *arguments):
+        answers.append(ask(collector, *arguments))
+        if len(answers) == lost:
             raise KeyboardInterrupt
-        return sums
+        return answers[-1]
 
-    monkeypatch.setattr(SumCollector, "ask", lose_the_fifth)
+    monkeypatch.setattr(SumCollector, "ask", lose_one)
     with pytest.raises(KeyboardInterrupt):
         simulate(tmp_path, {"dp-epsilon": 3})
     assert 2.999 < resume(tmp_path, quiet=True).result["privacy"]["epsilon"] <= 3
-    assert len(asked) == 13 + 1
+    assert len(answers) == 13 + 1
+    first, again = (answer["variance"] for answer in answers[lost - 1 : lost + 1])
+    assert again == first if lost == 13 else again > first
+    assert not (tmp_path / "partition.csv").exists()
+
+
+def test_a_client_that_cannot_store_its_memory_stops_the_run(tmp_path):
+    folder = stopped(tmp_path / "a", SCAFFOLD | {"participation": 1}, steps=2)
+    (blocked := folder.state / "client-1/memory-5.partial").mkdir()
+    with pytest.raises(RunError, match="client 1 failed: it cannot write"):
+        resume(folder.path, quiet=True)
+    time.sleep(0.2)
+    blocked.rmdir()
+    resume(folder.path, quiet=True)
+    whole = simulate(tmp_path / "b", SCAFFOLD | {"participation": 1})
+    assert outcome(folder.path) == outcome(whole.path)
 
 
 def test_kill_9_at_random_moments(tmp_path):

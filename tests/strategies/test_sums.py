@@ -3,11 +3,12 @@ import torch
 from flwr.app import ConfigRecord, Message, RecordDict
 from flwr.clientapp import ClientApp
 
+from fedkanecoc.errors import RunError
 from simulations.engines.local_grid import LocalGrid
 from strategies.exchange import Link
 from strategies.quorum import Quorum
 from strategies.records import to_arrays
-from strategies.sums import SumCollector
+from strategies.sums import SumCollector, _check
 from tests.helpers import small_model
 
 
@@ -36,3 +37,9 @@ def test_bad_sums_are_named_and_left_out(wrong, reason):
     [failure] = failures
     assert (failure.round, failure.client) == (0, 1)
     assert reason in failure.reason
+
+
+@pytest.mark.parametrize("powers", [[-1e9, 0, 1], [1e12, 0, 1], [5, 0, -1]])
+def test_moments_that_no_rows_have_are_refused(powers):
+    with pytest.raises(RunError, match="negative or absurd"):
+        _check({"powers": torch.tensor(powers).double().view(3, 1)}, {"powers": torch.zeros(3, 1)})
