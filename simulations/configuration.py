@@ -39,6 +39,8 @@ def resolve(explicit: Mapping[str, Any]) -> Settings:
     values = _preset_values(explicit.get("preset", "")) | dict(explicit)
     if str(values.get("mode", "federated")).lower() == "federated" and "scale" not in explicit:
         values.pop("scale", None)  # so that a centralized preset can be federated
+    if "dp-delta" in values and "dp-epsilon" not in values:
+        raise RunError("dp-delta: gives no privacy without dp-epsilon.")
     return Settings.parse(_implied(values) | values)
 
 

@@ -8,14 +8,16 @@ from pathlib import Path
 
 import numpy as np
 
-from fedkanecoc.data.splits import SPLITS, Split
+from fedkanecoc.data.splits import SPELLINGS, Split
 from fedkanecoc.errors import RunError
 
 
 def read_archive(path: Path) -> dict[str, Split]:
     """Plain `images` and `labels` count as the training split."""
     with _opened(path) as archive:
-        prefixes = {name: f"{name}_" for name in SPLITS if f"{name}_images" in archive}
+        prefixes = {
+            name: f"{own}_" for own, name in SPELLINGS.items() if f"{own}_images" in archive
+        }
         splits = {
             name: _split(archive, prefix) for name, prefix in (prefixes or {"train": ""}).items()
         }
@@ -28,7 +30,9 @@ def read_archive(path: Path) -> dict[str, Split]:
 def read_archive_images(path: Path) -> np.ndarray:
     """Those to predict: `images`, or else the test split."""
     with _opened(path) as archive:
-        return _images(archive, "test_images" if "test_images" in archive else "images")
+        if not (keys := [key for key in ("images", "test_images") if key in archive]):
+            raise RunError("it has neither images nor test_images")
+        return _images(archive, keys[0])
 
 
 @contextmanager
@@ -39,7 +43,8 @@ def _opened(path: Path) -> Iterator[Mapping[str, np.ndarray]]:
     except KeyError as error:
         raise RunError(f"{error.args[0]}; expected train_images and train_labels") from error
     except (OSError, EOFError, ValueError, zipfile.BadZipFile, zlib.error) as error:
-        raise RunError(str(error)) from error
+        advice = "; save labels with .astype(str)" * ("Object arrays" in str(error))
+        raise RunError(f"{error}{advice}") from error
 
 
 def _images(archive: Mapping[str, np.ndarray], key: str) -> np.ndarray:

@@ -64,7 +64,10 @@ def load_held_out(settings: Settings, like: Schema) -> tuple[str, Split]:
     """The test split if the source has one, or else all its rows; and which of the two."""
     with naming(_locate(settings) or settings.dataset):
         given, _ = _read(settings, like, expect_sites=True)
-        parts = [_numbered(given[name], like) for name in (["test"] if "test" in given else given)]
+        parts = [
+            _numbered(given[name], like, settings)
+            for name in (["test"] if "test" in given else given)
+        ]
         examples = np.concatenate([_conformed(part, like).examples for part in parts])
     rows = Split(examples, np.concatenate([part.labels for part in parts]))
     return "test" if "test" in given else "all", rows
@@ -94,7 +97,7 @@ def _load(
 ) -> Dataset:
     given, schema = _read(settings, like, expect_sites)
     splits = complete(
-        {k: _numbered(v, schema) for k, v in given.items()}, settings.split_seed, wanted
+        {k: _numbered(v, schema, settings) for k, v in given.items()}, settings.split_seed, wanted
     )
     if not (like or schema.columns or settings.data == "digits"):
         # Of the split that the server holds.
@@ -135,10 +138,24 @@ def _read(
         schema = replace(
             schema, can_turn=(schema.can_turn or settings.turnable) and height == width
         )
-    names = schema.class_names or distinct(x for split in given.values() for x in split.labels)
+    if like or schema.class_names:
+        return given, like or schema
+    return given, replace(schema, class_names=_classes(given))
+
+
+def _classes(given: Mapping[str, Split]) -> tuple[str, ...]:
+    labels = np.concatenate([split.labels for split in given.values()])
+    names = distinct(labels)
     if len(names) > MAX_CLASSES:
         raise RunError(f"it has {len(names):,} different labels; the limit is {MAX_CLASSES}")
-    return given, like or replace(schema, class_names=names)
+    if len(names) > max(20, len(labels) / 3):
+        raise RunError(
+            f"its {len(labels):,} rows have {len(names)} labels, so those are no classes"
+        )
+    trained = numbered(given["train"].labels if "train" in given else labels, names)
+    if untrained := set(range(len(names))) - set(trained.tolist()):
+        raise RunError(f"the class {names[min(untrained)]!r} has no training rows")
+    return names
 
 
 def _digits() -> dict[str, Split]:
@@ -148,8 +165,9 @@ def _digits() -> dict[str, Split]:
     return {"train": Split(digits.images[..., None], digits.target.astype(str))}
 
 
-def _numbered(split: Split, schema: Schema) -> Split:
-    return replace(split, labels=numbered(split.labels, schema.class_names))
+def _numbered(split: Split, schema: Schema, settings: Settings) -> Split:
+    by_number = settings.data in ("medmnist", "npz")  # elsewhere they may start at 1
+    return replace(split, labels=numbered(split.labels, schema.class_names, by_number))
 
 
 def _conformed(split: Split, schema: Schema) -> Split:

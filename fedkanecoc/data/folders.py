@@ -1,6 +1,7 @@
 """Finding the images of a folder, and what its subfolders say about them."""
 
 import os
+import re
 from pathlib import Path
 
 import numpy as np
@@ -11,8 +12,9 @@ from fedkanecoc.errors import RunError
 
 MAX_FILES = 1_000_000
 
-_IMAGES = {"bmp", "gif", "jfif", "jpeg", "jpg", "pgm", "png", "ppm", "tif", "tiff", "webp"}
-_OTHER_IMAGES = {"dcm", "dicom", "heic", "mha", "ndpi", "nii", "nrrd", "svs"}
+_IMAGES = re.compile(r"avif|bmp|gif|jfif|jp2|jpe?g|pgm|png|ppm|tiff?|webp")
+_OTHER_IMAGES = re.compile(r"czi|dcm|dicom|hei[cf]|lsm|mh[ad]|nd2|ndpi|nii|nrrd|svs")
+_NO_CLASS = re.compile(r"(image|img|mask|label|annotation)s?|(patient|subject|case|slide)[\W_]*\d+")
 
 
 def find_images(root: Path) -> list[str]:
@@ -26,9 +28,9 @@ def find_images(root: Path) -> list[str]:
         folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
         for name in sorted(name for name in names if not name.startswith(".")):
             ending = name.lower().removesuffix(".gz").rpartition(".")[2]
-            if ending in _OTHER_IMAGES:
+            if _OTHER_IMAGES.fullmatch(ending):
                 raise RunError(f"{Path(folder, name)} is not supported; export 2D images as PNG")
-            if ending in _IMAGES:
+            if _IMAGES.fullmatch(ending):
                 files.append(os.path.join(folder, name))
         if len(files) > MAX_FILES:
             raise RunError(f"it has more than {MAX_FILES:,} images, which is the limit")
@@ -42,18 +44,34 @@ def read_folder(root: Path, expect_sites: bool) -> dict[str, Split]:
     The examples are the files' paths."""
     files = find_images(root)
     levels = [Path(file).parts[len(root.parts) : -1] for file in files]
+    depth = max(map(len, levels))
     for file, own in zip(files, levels, strict=True):
-        if not own or len(own) != len(levels[0]):
-            raise RunError(f"{file} is not in a class folder at the depth of the other images")
+        if not 0 < len(own) == depth:
+            deepest = files[[len(own) for own in levels].index(depth)]
+            raise RunError(
+                f"{file} is not in a class folder" + f", as deep as {deepest}" * bool(depth)
+            )
     *above, labels = np.array(levels).T
     splits = np.full(len(files), "train")
-    if found := [n for n, names in enumerate(above) if all(map(split_named, set(names)))]:
-        splits = np.array([split_named(name) for name in above.pop(found[0])])
+    for level, names in enumerate(above):
+        found = {name: _split_in(name) for name in map(str, set(names))}
+        if any(found.values()):
+            if odd := [name for name, split in found.items() if not split]:
+                raise RunError(f"{min(odd)} lies beside the splits, and is not train, val or test")
+            splits = np.array([found[name] for name in above.pop(level)])
+            break
     if len(above) > 1 or any(map(split_named, set(labels))):
         raise RunError(f"{files[0]} does not fit the layout [split/][site/]class/image")
+    if all(_NO_CLASS.fullmatch(plain(name)) for name in set(labels)):
+        raise RunError(f"{files[0]} should lie right in its class folder, and {labels[0]} is none")
     if above and not expect_sites:
         _check_sites(above[0], labels)
     return Split(np.array(files, object), labels, *above).divide(splits)
+
+
+def _split_in(name: str) -> str | None:
+    """As in `seg_train`."""
+    return next(filter(None, map(split_named, re.split(r"[\W_]+", name))), None)
 
 
 def _check_sites(sites: np.ndarray, labels: np.ndarray) -> None:

@@ -11,41 +11,38 @@ from PIL import Image, ImageOps
 from fedkanecoc.errors import RunError
 from fedkanecoc.schema import Schema
 
-_EIGHT_BITS, _SIXTEEN_BITS = (0, 255), (0, 2**16 - 1)
+_EIGHT_BITS = (0, 255)
 _FILES_PER_TASK = 16
 
 
 def range_of(examples: np.ndarray) -> tuple[float, float]:
-    """The values to spread over 256 levels. Whole numbers get the bits that they use, since
-    16-bit files often hold 12. Others get the range in use."""
-    arrays = _deep_pixels(examples) if examples.dtype == object else [examples]
-    facts = [(x.min(), x.max(), x.dtype.kind == "u" or not (x % 1).any()) for x in arrays]
-    lows, highs, whole = zip(*facts or [(*_EIGHT_BITS, True)], strict=True)
-    low, high = float(min(lows)), float(max(highs))
-    if (low >= 0 and all(whole)) or low == high:
-        return 0, 2 ** max(8, int(high).bit_length()) - 1
-    return low, high
+    """The values to spread over 256 levels."""
+    return _range(*_extent(examples) or (*_EIGHT_BITS, True))
 
 
 def conform(examples: np.ndarray, schema: Schema) -> np.ndarray:
     """`examples` are paths, or rows x height x width x channels."""
     if not len(examples):
         return np.zeros((0, *schema.shape), np.uint8)
-    if examples.dtype == object:
+    value_range, files = schema.value_range, examples.dtype == object
+    if extent := _extent(examples):
+        if files and value_range == _EIGHT_BITS:  # the model knows no depth but theirs
+            value_range = _range(*extent)
+        _check_range(*extent, value_range)
+    if files:
         pieces = np.array_split(examples, len(examples) // _FILES_PER_TASK + 1)
         with ThreadPoolExecutor(cpu_count()) as pool:
-            return np.concatenate(list(pool.map(lambda paths: _decode(paths, schema), pieces)))
-    _check_range(examples, schema.value_range)
-    images = _levels(examples, schema.value_range)
+            decoded = pool.map(lambda paths: _decode(paths, schema, value_range), pieces)
+            return np.concatenate(list(decoded))
+    images = _levels(examples, value_range)
     if images.shape[1:] == schema.shape:
         return images
     pictures = (Image.fromarray(x[..., 0] if x.shape[-1] == 1 else x) for x in images)
     return np.stack([_fitted(picture, schema) for picture in pictures])
 
 
-def _decode(paths: np.ndarray, schema: Schema) -> np.ndarray:
+def _decode(paths: np.ndarray, schema: Schema, deep_range: tuple[float, float]) -> np.ndarray:
     images = np.empty((len(paths), *schema.shape), np.uint8)
-    deep_range = _SIXTEEN_BITS if schema.value_range == _EIGHT_BITS else schema.value_range
     for row, path in enumerate(paths):
         with _opened(path) as file:
             picture = ImageOps.exif_transpose(file)
@@ -69,11 +66,30 @@ def _fitted(picture: Image.Image, schema: Schema) -> np.ndarray:
     )
 
 
-def _check_range(values: np.ndarray, value_range: tuple[float, float]) -> None:
+def _extent(examples: np.ndarray) -> tuple[float, float, bool] | None:
+    """The least and the greatest value, and whether all are whole. Of files, only those with more
+    than 8 bits count."""
+    arrays = _deep_pixels(examples) if examples.dtype == object else [examples]
+    if not (
+        facts := [(x.min(), x.max(), x.dtype.kind != "f" or not (x % 1).any()) for x in arrays]
+    ):
+        return None
+    lows, highs, whole = zip(*facts, strict=True)
+    return float(min(lows)), float(max(highs)), all(whole)
+
+
+def _range(low: float, high: float, whole: bool) -> tuple[float, float]:
+    """Whole numbers get the bits that they use, since 16-bit files often hold 12. Others get the
+    range in use."""
+    if (low >= 0 and whole) or low == high:
+        return 0, 2 ** max(8, int(high).bit_length()) - 1
+    return low, high
+
+
+def _check_range(low: float, high: float, whole: bool, value_range: tuple[float, float]) -> None:
     """Values in other units would come out all black or all white."""
-    low, high = float(values.min()), float(values.max())
-    share = (high - low) / (value_range[1] - value_range[0])
-    if share > 4 or (0 < share < 1 / 30 and values.dtype.kind == "f" and (values % 1).any()):
+    span, own = value_range[1] - value_range[0], _range(low, high, whole)
+    if high - low > 3 * span or own[1] - own[0] < span / 10:
         expected = "from {:g} to {:g}".format(*value_range)
         raise RunError(f"its pixels run from {low:g} to {high:g}, and should run {expected}")
 

@@ -27,12 +27,12 @@ def distinct(texts: Iterable[str]) -> tuple[str, ...]:
     return tuple(sorted(names, key=_natural))
 
 
-def numbered(texts: np.ndarray, names: Sequence[str]) -> np.ndarray:
+def numbered(texts: np.ndarray, names: Sequence[str], by_number: bool = False) -> np.ndarray:
     """The place of each text in `names`. Failing its own name, a class answers to its singular
-    without a remark in brackets, or to its number."""
+    without a remark in brackets, and if allowed to its number."""
     places = {plain(name): place for place, name in enumerate(names)}
     stems = [_stem(name) for name in names]
-    if not any(stem.isdecimal() for stem in stems):
+    if by_number and not any(stem.isdecimal() for stem in stems):
         places |= {str(place): place for place in range(len(names))}
 
     def find(text: str) -> int:

@@ -10,7 +10,12 @@ from fedkanecoc.seeds import generator
 
 SPLITS = ("train", "val", "test")
 
-_SPELLINGS = {"training": "train", "valid": "val", "validation": "val", "testing": "test"}
+SPELLINGS = {name: name for name in SPLITS} | {
+    "training": "train",
+    "valid": "val",
+    "validation": "val",
+    "testing": "test",
+}
 _DEAL = ("train", "test", "val", "train", "train", "train", "train", "test", "train", "train")
 
 
@@ -33,8 +38,7 @@ class Split:
 
 
 def split_named(text: str) -> str | None:
-    name = text.strip().lower()
-    return name if name in SPLITS else _SPELLINGS.get(name)
+    return SPELLINGS.get(text.strip().lower())
 
 
 def complete(
@@ -44,7 +48,8 @@ def complete(
     missing: 7:1:2. Those that are not wanted come back empty."""
     if "train" in wanted and "train" not in given:
         raise RunError("it has no training split")
-    source, pool = next(iter(given.items()))
+    source = next(name for name in SPLITS if name in given)
+    pool = given[source]
     splits = dict(given)
     if missing := set(wanted) - set(given):
         deal = np.array([name for name in _DEAL if name in missing | ({source} & set(wanted))])

@@ -20,7 +20,10 @@ MAX_BYTES = 2 * 10**9
 _SEPARATORS, _LINES_BEFORE_HEADER = ",;\t|", 50
 _SPLIT_COLUMN = "split"
 # Row numbers and identifiers follow the order of the file, which often gives the label away.
-_NO_MEASUREMENT = re.compile(r"|index|unnamed: \d+|(.*[ _.-])?id|(patient|sample|subject|case)id")
+_NO_MEASUREMENT = re.compile(
+    r"|#|index|unnamed: \d+|no|nr|mrn|(.*[ _.-])?id"
+    r"|(patient|sample|subject|case|record|row)[ _.-]?(id|no|nr|number)?"
+)
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "?"}
 
 
@@ -85,8 +88,8 @@ def _find_header(lines: list[str], names: Sequence[str]) -> tuple[int, str]:
     header = [cell.strip() for cell in candidates[best]]
     if absent := [name for name in names if plain(name) not in map(plain, header)]:
         raise RunError(
-            f"it has no column {absent[0]!r}. Line {best[0] + 1} has {', '.join(header)[:500]}; "
-            "--label-column names the one with the classes"
+            f"it has no column {absent[0]!r}. Line {best[0] + 1} has {', '.join(header)[:500]}"
+            + "; --label-column names the one with the classes" * (absent[0] == "label")
         )
     return best
 

@@ -85,16 +85,21 @@ class Classifier(nn.Module):
         return torch.cat([self.bank(batch) for batch in passes]).cpu().numpy()
 
     def logits(self, examples: np.ndarray) -> np.ndarray:
-        """For 8-bit images, or rows of finite numbers, of the shape that the model knows."""
-        if self.spec.columns:
-            wanted, examples = "rows of finite numbers", np.asarray(examples, np.float64)
-            fit = np.isfinite(examples).all()
-        else:
-            wanted, fit = "uint8 images", examples.dtype == np.uint8
-        if not fit or examples.shape[1:] != self.spec.shape:
+        """For images of 0 to 255, or rows of numbers. A DataFrame's columns go by name."""
+        columns, shape = list(self.spec.columns), self.spec.shape
+        if columns and hasattr(examples, "columns"):
+            if absent := set(columns) - set(examples.columns):
+                raise RunError(f"The model takes the column {min(absent)!r} too.")
+            examples = examples[columns]
+        examples = np.asarray(examples, np.float64 if columns else None)
+        if examples.shape[1:] != shape or not (columns or examples.dtype == np.uint8):
             raise RunError(
-                f"The model takes {wanted} of the shape {self.spec.shape}, "
+                f"The model takes {'rows' if columns else 'uint8 images'} of the shape {shape}, "
                 f"not {examples.dtype} of {examples.shape[1:]}."
+            )
+        if columns and not np.isfinite(examples).all():
+            raise RunError(
+                f"Row {np.isfinite(examples).all(axis=1).argmin()} has a value that is not finite."
             )
         return self.bank_logits(self.inputs(torch.as_tensor(examples.copy(), device=self.device)))
 

@@ -21,6 +21,8 @@ def model_bytes(model: Classifier) -> bytes:
 
 
 def load_model(path: str | Path) -> Classifier:
+    if not Path(path).is_file():
+        raise RunError(f"{path} is not a file. A run's model is its model.safetensors.")
     try:
         with safe_open(path, "pt") as file:
             header = json.loads((file.metadata() or {})[_KEY])

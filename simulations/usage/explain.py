@@ -25,7 +25,11 @@ def explain(
 ) -> None:
     model = open_model(path)
     if bit >= (networks := model.head.networks):
-        raise RunError(f"bit: this model has the networks 0 to {networks - 1}.")
+        raise RunError(
+            f"bit: this model has the bits 0 to {networks - 1}."
+            if model.spec.codebook
+            else "bit: the softmax head has no bits."
+        )
     words, rows = open_rows(path, model, flags, None if "dataset" in flags else "val")
     rng = generator(0, "explain")
     drawn, checked = _two_samples(rows, rng)

@@ -34,6 +34,10 @@ def open_rows(
     stored = folder.settings() if folder.finished else None
     if stored and ("dataset" not in flags or given.dataset == stored.dataset):
         settings = Settings.parse(stored.to_dict() | dict(flags))
+        if settings.split_seed != stored.split_seed:
+            raise RunError("split-seed: another would mix the run's training rows into the test.")
+        if settings.data in ("folder", "table", "npz") and not Path(settings.dataset).exists():
+            raise RunError(f"The run's data is no longer at {settings.dataset}. Use --dataset.")
         dataset = load_dataset(settings, model.spec)
         if dataset.sha256 != folder.result()["data_sha256"]:
             raise RunError(

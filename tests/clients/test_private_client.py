@@ -88,6 +88,11 @@ def test_a_private_table_in_unknown_units(tmp_path):
     assert simulate(tmp_path / "run", values).result()["test"]["accuracy"] > 0.93
 
 
+def test_delta_alone_is_refused():
+    with pytest.raises(RunError, match="no privacy without"):
+        resolve({"dp-delta": 1e-5})
+
+
 @pytest.mark.parametrize(
     "values",
     [{"strategy": "fedavg"}, {"mode": "local"}, {"preset": "paper-fedavg"}, {"dataset": "nodes"}],

@@ -129,3 +129,33 @@ def test_only_photographs_are_cropped():
 def test_arrays_in_other_units_than_the_models_are_refused():
     with pytest.raises(RunError, match="should run from 0 to 255"):
         conform(rng().random((2, 4, 4, 3)), Schema((4, 4, 3), ()))
+
+
+def test_files_of_another_depth_than_the_models(tmp_path):
+    files = {}
+    for factor in (1, 16, 257):
+        write_images(tmp_path / str(factor), 1, save=deep(factor) if factor > 1 else None)
+        files[factor] = np.array(sorted(map(str, tmp_path.glob(f"{factor}/*/*"))), object)
+    eight, twelve = (Schema((12, 12, 1), (), value_range=(0, top)) for top in (255, 4095))
+    for factor, schema in [(16, eight), (257, eight), (1, twelve), (16, twelve)]:
+        np.testing.assert_allclose(
+            conform(files[factor], schema) * 1.0, conform(files[1], eight), atol=1
+        )
+    for examples in (files[257], conform(files[1], eight)):
+        with pytest.raises(RunError, match="should run from 0 to 4095"):
+            conform(examples, twelve)
+
+
+@pytest.mark.parametrize(
+    ("folders", "message"),
+    [
+        ({"train": ("a", "b"), "external": ("a", "b")}, "external lies beside the splits"),
+        ({"seg_train": ("a", "b"), "seg_test": ("a", "bs")}, "'bs' has no training rows"),
+        ({"ill": ("images", "masks"), "well": ("images", "masks")}, "images is none"),
+    ],
+)
+def test_layouts_that_would_be_misread_are_refused(tmp_path, folders, message):
+    for name, classes in folders.items():
+        write_images(tmp_path / name, 3, classes)
+    with pytest.raises(RunError, match=message):
+        load({"dataset": str(tmp_path)})

@@ -78,7 +78,7 @@ def test_a_table_becomes_splits_with_sites(tmp_path):
 
 
 def test_a_split_column_is_followed_and_a_changed_file_is_read_again(tmp_path):
-    (path := tmp_path / "t.csv").write_text("a,label,Split\n1,x,Train\n2,y,validation\n3,x,test\n")
+    (path := tmp_path / "t.csv").write_text("a,label,Split\n1,x,Train\n2,x,validation\n3,x,test\n")
     settings = Settings.parse({"dataset": str(path)})
     assert load_dataset(settings).val.examples.tolist() == [[2]]
     path.write_text(path.read_text().replace("2", "22"))
@@ -90,7 +90,7 @@ def test_names_in_any_spelling():
     assert distinct(texts) == ("2", "10", "Bénin")
     assert numbered(texts, distinct(texts)).tolist() == [1, 0, 0, 2, 2]
     known = ["cat", "immature granulocytes(myelocytes)"]
-    assert numbered(np.array(["immature-granulocyte", "0"]), known).tolist() == [1, 0]
+    assert numbered(np.array(["immature-granulocyte", "0"]), known, True).tolist() == [1, 0]
     with pytest.raises(RunError, match="'cattle' is none"):
         numbered(np.array(["cattle"]), known)
 

@@ -68,6 +68,12 @@ def test_a_table_is_predicted_by_the_names_of_its_columns(wine, tmp_path):
     assert "36 test rows" in call("evaluate", wine.path, wine.path.parent / "wine.csv")
 
 
+def test_a_data_frames_columns_go_by_name(wine):
+    table, model = pd.read_csv(wine.path.parent / "wine.csv"), Run(wine.path).model
+    plain = model.predict_proba(table.iloc[:, :13].to_numpy())
+    assert np.array_equal(model.predict_proba(table.iloc[:, ::-1]), plain)
+
+
 def test_images_are_predicted_and_explained_from_files(tmp_path):
     simulate(tmp_path / "run", write_images(tmp_path / "data") | {"hidden": "", "clients": 2})
     write_images(
@@ -114,7 +120,7 @@ def test_tensorboard_gets_every_round(wine):
         ("predict {here} {here}/short.csv", "not the folder of a finished run"),
         ("predict {here}/cut {here}/short.csv", "not a whole fedkanecoc model"),
         ("evaluate {here}/whole", "Name some with --dataset"),
-        ("explain {run} --bit 6", "networks 0 to 5"),
+        ("explain {run} --bit 6", "bits 0 to 5"),
         ("report {here}", "no result.json"),
     ],
 )

@@ -6,7 +6,7 @@ import torch
 
 from fedkanecoc.errors import RunError
 from fedkanecoc.models.files import load_model
-from fedkanecoc.settings import STRATEGIES
+from fedkanecoc.settings.fields import STRATEGIES
 from tests.helpers import failing, simulate, write_manual_strategy
 
 SKEWED = {"partition": "classes", "clients": 5, "start": "random", "batch-size": 32}

@@ -1,0 +1,109 @@
+"""Checking each setting alone, and bringing it into one form."""
+
+import os
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Literal, get_origin
+
+from pydantic import field_validator
+
+from fedkanecoc import plugins
+from fedkanecoc.data.catalogue import catalogue, supported_names
+from fedkanecoc.settings.fields import STRATEGIES, Fields
+
+MAX_DEPTH, MAX_WIDTH, MAX_REFINEMENTS = 20, 10_000, 8
+
+
+class CheckedFields(Fields):
+    @field_validator("*", mode="before")
+    @classmethod
+    def _as_its_kind(cls, value: Any, info: Any) -> Any:
+        """Choices may be in any letter case. Pydantic alone would take `true` for the number 1."""
+        kind = cls.model_fields[info.field_name].annotation
+        if isinstance(value, bool) and kind is not bool:
+            raise ValueError("is not a true or false setting")
+        return value.lower() if isinstance(value, str) and get_origin(kind) is Literal else value
+
+    @field_validator("dataset")
+    @classmethod
+    def _is_known_dataset(cls, name: str) -> str:
+        if name.lower() in ("digits", "nodes", *supported_names()):
+            return name.lower()
+        # A full path may be another machine's.
+        if name and ((path := Path(os.path.expanduser(name))).is_absolute() or path.exists()):
+            return os.path.abspath(path)
+        if name.lower() in catalogue():
+            raise ValueError("multi-label and 3D sets are not supported")
+        raise ValueError(f"no such file or folder, nor digits, {', '.join(supported_names())}")
+
+    @field_validator("data_dir")
+    @classmethod
+    def _absolute_folder(cls, folder: str) -> str:
+        folder = folder or os.environ.get("FEDKANECOC_DATA_DIR") or "~/.medmnist"
+        return str(Path(os.path.expanduser(folder)).absolute())
+
+    @field_validator("hidden", mode="before")
+    @classmethod
+    def _widths_as_text(cls, value: Any) -> str:
+        return _list_as_text(value, MAX_DEPTH, MAX_WIDTH, "widths")
+
+    @field_validator("refine_after", mode="before")
+    @classmethod
+    def _rounds_as_text(cls, value: Any) -> str:
+        return _list_as_text(value, MAX_REFINEMENTS, 1_000_000, "rounds")
+
+    @field_validator("attack_bits", mode="before")
+    @classmethod
+    def _bits_as_text(cls, value: Any) -> str:
+        return _list_as_text(value, 1024, 1023, "bits", least=0)
+
+    @field_validator("ray_address")
+    @classmethod
+    def _is_host_and_port(cls, address: str) -> str:
+        if address and not (
+            (match := re.fullmatch(r"[\w.-]+:(\d+)", address)) and int(match[1]) < 2**16
+        ):
+            raise ValueError("should be HOST:PORT, as given to ray start")
+        return address
+
+    @field_validator("strategy")
+    @classmethod
+    def _is_known_strategy(cls, name: str) -> str:
+        if ":" in name:
+            return plugins.locate(name)
+        if name.lower() not in STRATEGIES:
+            raise ValueError(
+                f"unknown; choose from {', '.join(STRATEGIES)}, or module:function. "
+                "Robust rules go in aggregator"
+            )
+        return name.lower()
+
+    @field_validator("server_momentum", mode="before")
+    @classmethod
+    def _is_a_momentum(cls, value: Any) -> float | str:
+        return _auto_or_number(value, lambda x: 0 <= x < 1, "at least 0 and less than 1")
+
+    @field_validator("learning_rate", mode="before")
+    @classmethod
+    def _is_a_rate(cls, value: Any) -> float | str:
+        return _auto_or_number(value, lambda x: 0 < x <= 1e30, "greater than 0 and at most 1e30")
+
+
+def _auto_or_number(value: Any, allowed: Callable[[float], bool], wanted: str) -> float | str:
+    text = str(value).lower()
+    with suppress(ValueError):
+        if text == "auto" or allowed(float(text)):
+            return text if text == "auto" else float(text)
+    raise ValueError(f"should be auto, or {wanted}")
+
+
+def _list_as_text(value: Any, most: int, largest: int, things: str, least: int = 1) -> str:
+    """Text, because Flower's run config has no lists. 5, [5, 10] and "5, 10" all work."""
+    numbers = str(value).strip("[]() ").replace(",", " ").split()
+    if len(numbers) > most or not all(
+        n.isdecimal() and least <= int(n) <= largest for n in numbers
+    ):
+        raise ValueError(f"should be up to {most} {things} from {least} to {largest}, like 5,10")
+    return ",".join(numbers)
