@@ -41,6 +41,8 @@ def _serve(grid: Grid, context: Context, reporter: LogReporter) -> RunFolder:
         explicit = RunFolder(Path(resume)).settings().to_dict() | explicit
     settings, federation = _gather(grid, explicit | {"engine": "flower"})
     folder = RunFolder(Path(resume) if resume else choose_path(out, label_of(settings)))
+    if federation.deployed:
+        explicit.pop("clients", None)  # it has said how many to wait for
     for note in [] if resume else unused_notes(settings, explicit):
         reporter.note(note)
     with nullcontext() if resume else folder.claim(settings):

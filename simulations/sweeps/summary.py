@@ -73,6 +73,7 @@ def _caption(plan: Plan) -> str:
         return ", ".join(map(str, sorted({run[name] for run in used if name in run})))
 
     lengths = " or ".join(f"{values(unit)} {unit}" for unit in ("rounds", "epochs") if values(unit))
+    length = lengths or "the closed form"
     return (
-        f"Test split of {values('dataset')} after {lengths}; mean ± sd over seeds {values('seed')}."
+        f"Test split of {values('dataset')} after {length}; mean ± sd over seeds {values('seed')}."
     )

@@ -110,7 +110,7 @@ def test_two_rounds_over_tls_with_authenticated_nodes_and_a_stranger(tmp_path):
             output = "".join(lines)
         assert "fedkanecoc results:" in output, output
         assert stranger.poll() is not None
-        assert "XXX" in federation.log_of("stranger").read_text()
+        assert "Failed to activate SuperNode" in federation.log_of("stranger").read_text()
     folder = RunFolder(tmp_path / "run")
     assert folder.history()["clients"] == [2, 2]
     assert not folder.result()["failures"]
