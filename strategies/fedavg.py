@@ -34,10 +34,9 @@ _log = logging.getLogger("flwr")
 class PerBitFedAvg(Strategy):
     """Samples clients, deals them bits, and combines their updates per bit, in client order.
 
-    `nodes` is the node id of each client (see `call_roll`); or else so many `clients` are
-    awaited. `frozen` is the model's fitted features.
-    `quorum` and `on_failure` are as in `Quorum`. No bit's weight may pass
-    `most_weight`, or the client's rows. After each round in `refine_after` the
+    `nodes` is the node id of each client (see `call_roll`), or else so many `clients` are awaited.
+    `frozen` is the model's fitted features. `quorum` and `on_failure` are as in `Quorum`. No bit's
+    weight may pass `most_weight`, or the client's rows. After each round in `refine_after` the
     grid is refined, which changes `spec`. `trained` marks the bits that any update has reached.
     """
 
