@@ -24,30 +24,31 @@ def conform(examples: np.ndarray, schema: Schema) -> np.ndarray:
     """`examples` are paths, or rows x height x width x channels."""
     if not len(examples):
         return np.zeros((0, *schema.shape), np.uint8)
-    value_range, files = schema.value_range, examples.dtype == object
-    if extent := _extent(examples):
-        if files and value_range == _EIGHT_BITS:  # the model knows no depth but theirs
-            value_range = _range(*extent)
-        _check_range(*extent, value_range)
+    files = examples.dtype == object
+    if not (files and schema.value_range == _EIGHT_BITS) and (extent := _extent(examples)):
+        _check_range(*extent, schema.value_range)
     if files:
         pieces = np.array_split(examples, len(examples) // _FILES_PER_TASK + 1)
         with ThreadPoolExecutor(cpu_count()) as pool:
-            decoded = pool.map(lambda paths: _decode(paths, schema, value_range), pieces)
-            return np.concatenate(list(decoded))
-    images = _levels(examples, value_range)
+            return np.concatenate(list(pool.map(lambda paths: _decode(paths, schema), pieces)))
+    images = _levels(examples, schema.value_range)
     if images.shape[1:] == schema.shape:
         return images
     pictures = (Image.fromarray(x[..., 0] if x.shape[-1] == 1 else x) for x in images)
     return np.stack([_fitted(picture, schema) for picture in pictures])
 
 
-def _decode(paths: np.ndarray, schema: Schema, deep_range: tuple[float, float]) -> np.ndarray:
+def _decode(paths: np.ndarray, schema: Schema) -> np.ndarray:
     images = np.empty((len(paths), *schema.shape), np.uint8)
     for row, path in enumerate(paths):
         with _opened(path) as file:
             picture = ImageOps.exif_transpose(file)
             if _is_deep(picture):
-                picture = Image.fromarray(_levels(_pixels(picture), deep_range))
+                # If the model knows no depth, each file goes by its own: no record may decide
+                # how another is read, or privacy noise would not cover it.
+                pixels, known = _pixels(picture), schema.value_range
+                own = range_of(pixels) if known == _EIGHT_BITS else known
+                picture = Image.fromarray(_levels(pixels, own))
             images[row] = _fitted(picture, schema)
     return images
 

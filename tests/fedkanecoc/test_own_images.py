@@ -135,12 +135,14 @@ def test_files_of_another_depth_than_the_models(tmp_path):
     files = {}
     for factor in (1, 16, 257):
         write_images(tmp_path / str(factor), 1, save=deep(factor) if factor > 1 else None)
-        files[factor] = np.array(sorted(map(str, tmp_path.glob(f"{factor}/*/*"))), object)
+        files[factor] = np.array(sorted(map(str, tmp_path.glob(f"{factor}/light/*"))), object)
     eight, twelve = (Schema((12, 12, 1), (), value_range=(0, top)) for top in (255, 4095))
     for factor, schema in [(16, eight), (257, eight), (1, twelve), (16, twelve)]:
         np.testing.assert_allclose(
             conform(files[factor], schema) * 1.0, conform(files[1], eight), atol=1
         )
+    mixed = conform(np.concatenate([files[16], files[257]]), eight)
+    np.testing.assert_allclose(mixed[0] * 1.0, mixed[1], atol=1)
     for examples in (files[257], conform(files[1], eight)):
         with pytest.raises(RunError, match="should run from 0 to 4095"):
             conform(examples, twelve)
