@@ -33,7 +33,7 @@ class Run:
     def metrics(self) -> "pd.DataFrame":
         import pandas as pd
 
-        return pd.read_csv(Path(self.path, "metrics.csv"), float_precision="round_trip")
+        return pd.read_csv(Path(self.path, "metrics.csv"))
 
     @property
     def model(self) -> "Classifier":
