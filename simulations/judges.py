@@ -33,11 +33,12 @@ class CentralJudge:
 
     def finish(self, model: Classifier) -> Judgement:
         """Calibrates the model first."""
-        calibrate(model, _logits(model, self.val), self.val.labels)
+        val_logits = _logits(model, self.val)
+        calibrate(model, val_logits, self.val.labels)
         labels, logits = self.test.labels, _logits(model, self.test)
         probabilities = model.probabilities(logits)
         return Judgement(
-            self.validate(model),
+            score(self.val.labels, model.probabilities(val_logits)),
             score(labels, probabilities),
             analyse(model, logits, labels),
             list(zip(labels, probabilities.argmax(axis=1), strict=True)),

@@ -54,7 +54,8 @@ def write_sweep_page(plan: Plan, summary: Summary, out: Path, has_figure: bool) 
 
 
 def _traffic(folders: list[RunFolder]) -> list[str]:
-    sent = np.mean([[f.result()[f"bytes_{way}"] for way in ("up", "down")] for f in folders], 0)
+    results = (folder.result() for folder in folders)
+    sent = np.mean([(result["bytes_up"], result["bytes_down"]) for result in results], axis=0)
     return [decimal(round(count)) if count else "" for count in sent]
 
 
