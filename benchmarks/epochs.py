@@ -13,10 +13,11 @@ from benchmarks.baselines.papers_way import bloodmnist_batches, make_network, tr
 from benchmarks.measure import median_step, show, show_ratio
 from fedkanecoc.data.datasets import load_dataset
 from fedkanecoc.factory import make_model, make_recipe
-from fedkanecoc.hardware import one_thread_per_operation, reuse_freed_memory
+from fedkanecoc.hardware import standard_torch
 from fedkanecoc.settings import Settings
 from fedkanecoc.training.groups import GroupTrainer
 from simulations.configuration import resolve
+from simulations.process import reuse_freed_memory
 from simulations.resources import usable_cores
 
 _BITS, _BATCHES = 16, 187
@@ -81,7 +82,7 @@ def _product_seconds(settings: Settings, epochs: int) -> float:
     dataset = load_dataset(settings)
     model, train = make_model(settings, dataset.schema).to(settings.device), dataset.train
     recipe = make_recipe(settings, model.spec)
-    with one_thread_per_operation():
+    with standard_torch():
         trainer = GroupTrainer(model, train.examples, train.labels, recipe, _CORES)
         losses = (trainer.epoch(number, epochs, seed=0) for number in range(1, epochs + 1))
         return median_step(time.perf_counter() for _ in losses)

@@ -10,7 +10,7 @@ from clients.task import Task
 from clients.training import train_round
 from fedkanecoc import messages as keys
 from fedkanecoc.errors import RunError
-from fedkanecoc.hardware import one_thread_per_operation
+from fedkanecoc.hardware import standard_torch
 
 app = ClientApp()
 
@@ -33,7 +33,7 @@ def describe_data(message: Message, context: Context) -> Message:
 @app.query(keys.SUMS)
 def add_up(message: Message, context: Context) -> Message:
     task, content = Task(message, context), RecordDict()
-    with one_thread_per_operation():
+    with standard_torch():
         if task.settings.dp_epsilon:
             sums, spent = private_sums(task)
             content[keys.METRICS] = MetricRecord({keys.SPENT: spent})
@@ -46,7 +46,7 @@ def add_up(message: Message, context: Context) -> Message:
 @app.train()
 def train(message: Message, context: Context) -> Message:
     task = _without_privacy(Task(message, context))
-    with one_thread_per_operation():
+    with standard_torch():
         outcome = train_round(task, context.state)
     (name, weights), *memory = outcome.arrays.items()
     rows = len(task.shard.labels)

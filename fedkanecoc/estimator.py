@@ -10,7 +10,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fedkanecoc.factory import make_model
-from fedkanecoc.hardware import one_thread_per_operation, pick_device
+from fedkanecoc.hardware import pick_device, standard_torch
 from fedkanecoc.schema import Schema
 from fedkanecoc.settings import Settings
 from fedkanecoc.training.centralized import CentralRun
@@ -66,7 +66,7 @@ class ECOCKANClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             can_turn=settings.turnable and X.ndim > 2 and X.shape[1] == X.shape[2],
             columns=tuple(getattr(self, "feature_names_in_", numbers)) if X.ndim == 2 else (),
         )
-        with one_thread_per_operation():
+        with standard_torch():
             model = make_model(settings, schema).to(pick_device(settings.device))
             run = CentralRun(model, settings, examples, labels, effective_n_jobs(self.n_jobs))
             self.loss_curve_ = list(run.epochs())

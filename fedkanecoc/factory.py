@@ -12,7 +12,7 @@ from fedkanecoc.models.classifier import Classifier
 from fedkanecoc.models.spec import ModelSpec
 from fedkanecoc.schema import Schema
 from fedkanecoc.seeds import generator
-from fedkanecoc.settings import Settings, sample_size
+from fedkanecoc.settings import FEWEST_ROBUST_UPDATES, Settings, sample_size
 from fedkanecoc.training.loop import Recipe
 
 MAX_PARAMETERS = 250_000_000  # 1 GB a copy; the paper's model on 224 x 224 images has 120 million
@@ -62,15 +62,8 @@ def make_model(settings: Settings, schema: Schema) -> Classifier:
             f"The model would have {size:,} parameters; the limit is {MAX_PARAMETERS:,}. "
             "Lower hidden, grid, bits or image-size, or refine less often."
         )
-    held = size * sample_size(settings.clients, settings.participation)
-    if settings.aggregator != "mean" and not settings.why_unused("aggregator") and held > MAX_HELD:
-        raise RunError(
-            f"aggregator: it would hold {held:,} numbers a round; the limit is {MAX_HELD:,}. "
-            "Lower participation."
-        )
+    _check_clients(settings, spec, size)
     model = Classifier(spec, generator(settings.seed, "weights"))
-    if max(settings.attacked_bits, default=0) >= spec.networks:
-        raise RunError(f"attack-bits: the bits are 0 to {spec.networks - 1}.")
     private = bool(settings.dp_epsilon)
     limit = MAX_PRIVATE_COLUMNS if private else MAX_COLUMNS
     if settings.closed_form and (columns := Design(model, private).width) > limit:
@@ -83,6 +76,31 @@ def make_model(settings: Settings, schema: Schema) -> Classifier:
             )
         )
     return model
+
+
+def _check_clients(settings: Settings, spec: ModelSpec, parameters: int) -> None:
+    """What can be checked only once the sites are counted and the bits are known."""
+    if settings.attackers > settings.clients and not settings.why_unused("attackers"):
+        raise RunError(f"attackers: more than the {settings.clients} clients.")
+    last_bit = max(settings.attacked_bits, default=0)
+    if last_bit >= spec.networks and not settings.why_unused("attack-bits"):
+        raise RunError(f"attack-bits: the bits are 0 to {spec.networks - 1}.")
+    if not settings.robust:
+        return
+    sampled = sample_size(settings.clients, settings.participation)
+    if (held := parameters * sampled) > MAX_HELD:
+        raise RunError(
+            f"aggregator: it would hold {held:,} numbers a round; the limit is {MAX_HELD:,}. "
+            "Lower participation."
+        )
+    _, absent = settings.outages(sampled)
+    updates = (sampled - absent) * sample_size(spec.networks, settings.bit_share) // spec.networks
+    if updates < FEWEST_ROBUST_UPDATES:
+        raise RunError(
+            f"aggregator: {settings.aggregator} needs {FEWEST_ROBUST_UPDATES} updates of each bit "
+            f"to leave one out, and a round would bring {updates}. Raise clients, participation "
+            "or bit-share."
+        )
 
 
 def make_recipe(settings: Settings, spec: ModelSpec, class_weights: Sequence[float] = ()) -> Recipe:

@@ -1,16 +1,20 @@
 """Where and how torch computes."""
 
-import ctypes
-import platform
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import torch
 
 from fedkanecoc.errors import RunError
 
-_M_TOP_PAD, _M_MMAP_THRESHOLD = -2, -3  # from malloc.h
+# How to read each, how to write it, and its standard value.
+_PROCESS_DEFAULTS: list[tuple[Callable[[], Any], Callable[[Any], None], Any]] = [
+    (torch.get_num_threads, torch.set_num_threads, 1),
+    (torch.get_default_dtype, torch.set_default_dtype, torch.float32),
+    (torch.get_float32_matmul_precision, torch.set_float32_matmul_precision, "highest"),
+]
 
 
 def pick_device(name: str, client: int = 0) -> torch.device:
@@ -25,25 +29,28 @@ def pick_device(name: str, client: int = 0) -> torch.device:
 
 
 @contextmanager
-def one_thread_per_operation() -> Iterator[None]:
-    """Threaded products round differently for each thread count, so all parallel work is in
-    fixed pieces (clients, groups of bits) that take one thread each."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
+def standard_torch() -> Iterator[None]:
+    """Torch as the product expects it, whatever defaults the calling program has set. They are
+    put back afterwards.
+
+    An operation gets one thread. Threaded products round differently for each thread count, so
+    all parallel work is in fixed pieces (clients, groups of bits) that take one thread each.
+    """
+    with ExitStack() as stack:
+        for read, write, standard in _PROCESS_DEFAULTS:
+            callers = read()
+            if callers != standard:
+                stack.callback(write, callers)
+                write(standard)
+        if torch.get_default_device().type != "cpu":
+            stack.enter_context(torch.device("cpu"))
+        for device_type in filter(torch.is_autocast_enabled, ("cpu", "cuda")):
+            stack.enter_context(torch.autocast(device_type, enabled=False))
+        stack.enter_context(torch.inference_mode(False))
+        stack.enter_context(torch.enable_grad())
         yield
-    finally:
-        torch.set_num_threads(before)
 
 
 def threads(count: int) -> ThreadPoolExecutor:
     """A new thread takes up torch's thread count only once it has asked for it."""
     return ThreadPoolExecutor(count, initializer=torch.get_num_threads)
-
-
-def reuse_freed_memory() -> None:
-    """glibc returns each freed message to the system, and the next one pays for its pages again:
-    a tenth of a round of many small clients. This has it keep 64 MB at hand per thread."""
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).mallopt(_M_TOP_PAD, 2**26)
-        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 2**25)

@@ -13,6 +13,7 @@ from fedkanecoc.errors import RunError
 from simulations import api
 from simulations.configuration import preset_names
 from simulations.flags import given, with_setting_flags
+from simulations.process import escape_unprintable, reuse_freed_memory
 from simulations.reports.terminal import plain_console, show_result
 from simulations.run_folder import RunFolder, taken
 from simulations.sweeps.comparison import make_comparison
@@ -51,7 +52,7 @@ def about(
 ) -> None:
     """Federated Kolmogorov-Arnold networks under error-correcting output codes."""
     if version:
-        print(__version__)
+        plain_console().print(__version__)
         raise typer.Exit
 
 
@@ -190,6 +191,8 @@ def report(path: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # clean up as after Ctrl-C
+    reuse_freed_memory()
+    escape_unprintable()
     try:
         app()
     except (RunError, OSError, MemoryError) as error:

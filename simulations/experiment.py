@@ -12,7 +12,7 @@ from fedkanecoc.data.partition import make_shards
 from fedkanecoc.data.splits import SPLITS
 from fedkanecoc.errors import RunError
 from fedkanecoc.factory import make_model
-from fedkanecoc.hardware import one_thread_per_operation, pick_device
+from fedkanecoc.hardware import pick_device, standard_torch
 from fedkanecoc.models.classifier import Classifier
 from fedkanecoc.settings import Settings
 from simulations.checkpoints import Checkpoints
@@ -35,7 +35,7 @@ def run_experiment(
     settings: Settings, folder: RunFolder, federation: Federation, reporter: Reporter
 ) -> None:
     """In a folder that has its `config.toml`, from its last checkpoint if it has one."""
-    with folder.lock(), one_thread_per_operation():
+    with folder.lock(), standard_torch():
         if not folder.finished:
             _Experiment(settings, folder, federation, reporter).run()
     folder.drop_state()

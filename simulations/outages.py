@@ -32,7 +32,7 @@ class UnreliableLink(Link):
         self._exchanges[server_round] += 1
         rng = generator(self.settings.seed, "outages", server_round, self._exchanges[server_round])
         order = [messages[place] for place in rng.permutation(len(messages))]
-        drops, absent = _outages(self.settings, len(messages))
+        drops, absent = self.settings.outages(len(messages))
         late = {m.metadata.dst_node_id: m for m in order[drops:absent] if server_round}
         gone = {m.metadata.dst_node_id for m in order[:drops]}
         sent = [message for message in messages if message.metadata.dst_node_id not in gone]
@@ -51,13 +51,9 @@ class UnreliableLink(Link):
         )
 
 
-def effective_quorum(settings: Settings) -> float:
-    """`quorum` is a share of the clients that are not made to fail."""
+def round_quorum(settings: Settings) -> float:
+    """The share of a round's sampled clients that must answer: `quorum` of those that are not
+    made to fail."""
     sampled = sample_size(settings.clients, settings.participation)
-    return settings.quorum * (1 - _outages(settings, sampled)[1] / sampled)
-
-
-def _outages(settings: Settings, asked: int) -> tuple[int, int]:
-    """How many drop out, and how many fail in all. One is always left."""
-    drops, absent = settings.dropout, settings.dropout + settings.stragglers
-    return min(round(drops * asked), asked - 1), min(round(absent * asked), asked - 1)
+    _, absent = settings.outages(sampled)
+    return settings.quorum * (1 - absent / sampled)

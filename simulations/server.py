@@ -8,7 +8,7 @@ from flwr.app import ConfigRecord
 
 from fedkanecoc import messages as keys
 from fedkanecoc.settings import Settings
-from simulations.outages import UnreliableLink, effective_quorum
+from simulations.outages import UnreliableLink
 from simulations.resources import usable_cores
 from simulations.run_folder import RunFolder
 from strategies.exchange import Link
@@ -34,7 +34,7 @@ class Server:
         self.link = Link(federation.grid, workers, settings.timeout)
         if settings.dropout or settings.stragglers:
             self.link = UnreliableLink(federation.grid, workers, settings.timeout, settings)
-        quorum = Quorum(effective_quorum(settings), on_failure)
+        quorum = Quorum(settings.quorum, on_failure, patience=settings.timeout)
         self.sums = SumCollector(self.link, self.nodes, self.config(), quorum)
 
     def config(self, **more: Any) -> ConfigRecord:

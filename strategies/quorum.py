@@ -1,6 +1,7 @@
 """Which replies count, and whether there are enough of them."""
 
 import math
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TypeVar
@@ -15,7 +16,7 @@ from strategies.records import count_bytes
 Answer = TypeVar("Answer")
 Nodes = Mapping[int, int]  # the node of each client
 
-_TRIES = 5
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 5  # seconds between tries
 
 
 @dataclass(frozen=True)
@@ -30,10 +31,13 @@ class Failure:
 
 class Quorum:
     """A client that fails is left out and passed to `on_failure`. Once less than `share` of
-    those asked can still count, a RunError is raised."""
+    those asked can still count, a RunError is raised. Where clients that are away are asked again,
+    that goes on until none has come back for `patience` seconds."""
 
-    def __init__(self, share: float, on_failure: Callable[[Failure], None]) -> None:
-        self.share, self.on_failure = share, on_failure
+    def __init__(
+        self, share: float, on_failure: Callable[[Failure], None], patience: float = 0
+    ) -> None:
+        self.share, self.on_failure, self.patience = share, on_failure, patience
         self.bytes_up = 0  # of the last exchange, with the refused replies
 
     def answers(
@@ -45,14 +49,15 @@ class Quorum:
         ask_again: Callable[[Nodes], Iterable[Message]] | None = None,
     ) -> Iterator[tuple[int, Answer]]:
         """What `read` makes of each client's reply, in the order of `asked`. `read` refuses one
-        by raising a RunError. With `ask_again`, clients that are away get a few more tries."""
+        by raising a RunError. With `ask_again`, clients that are away are waited for."""
         count, needed = len(asked), max(1, math.ceil(round(self.share * len(asked), 6)))
         self.bytes_up = failed = 0
-        for tries_left in reversed(range(_TRIES if ask_again else 1)):
-            away = {}
+        last_answer = time.monotonic()
+        while True:
+            away, waited = {}, time.monotonic() - last_answer
             for client, reply in zip(asked, in_order(replies, asked.values()), strict=True):
                 code = reply.error.code if reply and reply.has_error() else None
-                if code == ErrorCode.NODE_UNAVAILABLE and tries_left:
+                if code == ErrorCode.NODE_UNAVAILABLE and ask_again and waited < self.patience:
                     away[client] = asked[client]
                     continue
                 try:
@@ -74,6 +79,10 @@ class Quorum:
                     yield client, answer
             if not (away and ask_again):
                 return
+            if len(away) < len(asked):
+                last_answer = time.monotonic()
+            else:
+                time.sleep(min(_FIRST_PAUSE + waited / 4, _LONGEST_PAUSE))
             asked, replies = away, ask_again(away)
 
     def _read(

@@ -5,12 +5,14 @@ A rule takes clients x numbers, the changes that they made to one bit, and how m
 """
 
 from collections.abc import Callable
+from math import ceil
 
 import numpy as np
 import torch
 from scipy.spatial.distance import pdist, squareform
 
 from fedkanecoc.models.classifier import Weights
+from fedkanecoc.settings import FEWEST_ROBUST_UPDATES
 from strategies.updates import Update
 
 Combine = Callable[[np.ndarray, int], np.ndarray]
@@ -64,15 +66,19 @@ class RobustAggregator:
         sizes = [tensor[0].numel() for tensor in result.values()]
         for bit in range(len(next(iter(result.values())))):
             sent = [self._flat(u.weights, bit) for u in self.updates if u.bit_weights[bit] > 0]
-            if sent:
-                start, bad = (
-                    self._flat(self.current, bit),
-                    int(round(self.bad_share * len(sent), 6)),
-                )
-                combined = torch.from_numpy(start + self.combine(np.stack(sent) - start, bad))
-                for tensor, part in zip(result.values(), combined.split(sizes), strict=True):
-                    tensor[bit] = part.view_as(tensor[bit])
+            if len(sent) < FEWEST_ROBUST_UPDATES:  # the bit keeps its weights
+                continue
+            start = self._flat(self.current, bit)
+            change = self.combine(np.stack(sent) - start, self._count_bad(len(sent)))
+            parts = torch.from_numpy(start + change).split(sizes)
+            for tensor, part in zip(result.values(), parts, strict=True):
+                tensor[bit] = part.view_as(tensor[bit])
         return result
+
+    def _count_bad(self, updates: int) -> int:
+        """At least one, and fewer than half."""
+        bad = ceil(round(self.bad_share * updates, 6))
+        return min(max(1, bad), (updates - 1) // 2)
 
     def _flat(self, weights: Weights, bit: int) -> np.ndarray:
         """In float64, where the square of no float32 overflows."""

@@ -25,7 +25,8 @@ def ask_schema(link: Link, nodes: Sequence[int], config: ConfigRecord) -> Schema
         return TypeAdapter(Schema).validate_json(str(reply[keys.CONFIG][keys.SCHEMA]))
 
     everyone = dict(enumerate(nodes))
-    answers = Quorum(1, lambda _: None).answers(0, everyone, send(everyone), read, send)
+    quorum = Quorum(1, lambda _: None, patience=link.timeout)
+    answers = quorum.answers(0, everyone, send(everyone), read, send)
     return merge([schema for _, schema in answers])
 
 

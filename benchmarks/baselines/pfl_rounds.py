@@ -29,10 +29,10 @@ from fedkanecoc.data.partition import make_shards
 from fedkanecoc.factory import make_model, make_recipe
 from fedkanecoc.fitting.pooled import PooledRows
 from fedkanecoc.fitting.start import fit_start
-from fedkanecoc.hardware import reuse_freed_memory
 from fedkanecoc.models.classifier import Classifier
 from fedkanecoc.training.loop import Trainer
 from simulations.configuration import resolve
+from simulations.process import reuse_freed_memory
 
 
 class Clock(TrainingProcessCallback):

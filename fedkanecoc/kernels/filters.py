@@ -1,10 +1,11 @@
 """The filters' responses on a CPU, summed as they are made instead of written to memory."""
 
 import numpy as np
-from numba import njit
+
+from fedkanecoc.kernels.compilation import kernel
 
 
-@njit(cache=True, nogil=True, fastmath={"contract", "reassoc", "nsz", "nnan"})
+@kernel(fastmath={"contract", "reassoc", "nsz", "nnan"})
 def mean_responses(
     maps: np.ndarray, taps: np.ndarray, mix: np.ndarray, level: np.ndarray, out: np.ndarray
 ) -> None:

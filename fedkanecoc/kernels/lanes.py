@@ -11,13 +11,15 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import njit, types
+from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
+from fedkanecoc.kernels.compilation import kernel
+
 # No fastmath: a function that others call is compiled more than once, and if each copy could fuse
 # products as it liked, results would depend on which copy a process happened to load first.
-compiled = njit(cache=True, nogil=True, error_model="numpy")
+compiled = kernel(error_model="numpy")
 
 # LLVM takes a longer vector apart into single numbers, so lanes are an array of these.
 EIGHT, _INDEX = ir.VectorType(ir.FloatType(), 8), ir.IntType(32)

@@ -6,11 +6,11 @@ terms, slopes   networks x rows x (inputs * terms): each term at its input, and 
 """
 
 import numpy as np
-from numba import njit
 
+from fedkanecoc.kernels.compilation import kernel
 from fedkanecoc.kernels.lanes import compiled
 
-_summing = njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract", "reassoc"})
+_summing = kernel(error_model="numpy", fastmath={"contract", "reassoc"})
 _ZERO, _ONE = np.float32(0), np.float32(1)
 
 

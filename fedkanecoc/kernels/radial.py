@@ -10,12 +10,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from numba import njit
 from torch import Tensor
 
-_compiled = njit(
-    cache=True, nogil=True, error_model="numpy", fastmath={"contract"}, forceinline=True
-)
+from fedkanecoc.kernels.compilation import kernel
+
+_compiled = kernel(error_model="numpy", fastmath={"contract"}, forceinline=True)
 
 Float = np.float32
 _EXP_SERIES = tuple(Float(1 / factorial(power)) for power in range(6, -1, -1))

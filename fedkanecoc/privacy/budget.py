@@ -5,8 +5,10 @@ depends on earlier answers (Dong, Roth and Su, Gaussian differential privacy). O
 total into epsilon.
 """
 
+import logging
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock
 from scipy.optimize import brentq
@@ -19,18 +21,16 @@ _NOTHING = 1e-9  # of a budget: what rounding leaves
 
 @cache
 def budget_for(epsilon: float, delta: float) -> float:
-    from opacus.accountants.analysis.gdp import delta_eps_mu
-
-    mu = brentq(lambda mu: delta_eps_mu(eps=epsilon, mu=mu) - delta, 1e-9, 100, xtol=1e-15)
+    mu = brentq(
+        lambda mu: _accountant().delta_eps_mu(eps=epsilon, mu=mu) - delta, 1e-9, 100, xtol=1e-15
+    )
     return mu**2 * (1 - _NOTHING)
 
 
 def epsilon_of(cost: float, delta: float) -> float:
-    from opacus.accountants.analysis.gdp import delta_eps_mu, eps_from_mu
-
-    if not cost or delta_eps_mu(eps=0, mu=cost**0.5) <= delta:
+    if not cost or _accountant().delta_eps_mu(eps=0, mu=cost**0.5) <= delta:
         return 0
-    return float(eps_from_mu(mu=cost**0.5, delta=delta))
+    return float(_accountant().eps_from_mu(mu=cost**0.5, delta=delta))
 
 
 def spend(ledger: Path, budget: float, share: float) -> tuple[float, float]:
@@ -47,3 +47,15 @@ def spend(ledger: Path, budget: float, share: float) -> tuple[float, float]:
         spent = min(spent + cost, budget)
         write_whole(ledger, repr(spent).encode())
     return cost, spent
+
+
+@cache
+def _accountant() -> Any:
+    """Importing Opacus configures the program's logging, unless that has a handler already."""
+    placeholder = logging.NullHandler()
+    logging.root.addHandler(placeholder)
+    try:
+        from opacus.accountants.analysis import gdp
+    finally:
+        logging.root.removeHandler(placeholder)
+    return gdp

@@ -12,6 +12,7 @@ from fedkanecoc.settings.conflicts import check_together
 from fedkanecoc.settings.values import CheckedFields
 
 FILE_KINDS = {".npz": "npz", ".csv": "table", ".tsv": "table", ".txt": "table"}
+FEWEST_ROBUST_UPDATES = 3  # of two, no rule can tell the bad one
 
 
 class Settings(CheckedFields):
@@ -66,15 +67,21 @@ class Settings(CheckedFields):
     def closed_form(self) -> bool:
         return self.convex and (self.start == "closed-form" or self.strategy == "oneshot")
 
+    @property
+    def robust(self) -> bool:
+        """Whether there are rounds, and a robust rule combines their updates."""
+        return self.aggregator != "mean" and not self.why_unused("aggregator")
+
+    def outages(self, asked: int) -> tuple[int, int]:
+        """Of so many clients, how many are made to drop out, and how many to fail in all. One is
+        always left."""
+        drops, absent = self.dropout, self.dropout + self.stragglers
+        return min(round(drops * asked), asked - 1), min(round(absent * asked), asked - 1)
+
     def why_unused(self, name: str) -> str | None:
         """The other setting, if any, that leaves the one called `name` without effect."""
-        if (name, self.strategy) == ("strategy", "oneshot"):
-            return None
-        for other, condition in describe(name)["only"].items():
-            value, words = getattr(self, other), condition.split(" ")
-            if (str(value) in words) == (words[0] == "not"):
-                return f"{other.replace('_', '-')} is {value}"
-        return None
+        reasons = (condition(self) for condition in describe(name)["conditions"])
+        return next(filter(None, reasons), None)
 
     def effective(self) -> dict[str, Any]:
         """The settings that decide what a run means, wherever it runs."""
@@ -104,7 +111,7 @@ def setting_names() -> list[str]:
 
 
 def describe(name: str) -> dict[str, Any]:
-    """The `type`, `default`, `help`, `group` and `only` of a setting."""
+    """The `type`, `default`, `help`, `group` and `conditions` of a setting."""
     field = Settings.model_fields[name.replace("-", "_")]
     assert isinstance(field.json_schema_extra, dict)
     facts = {"type": field.annotation, "default": field.default, "help": field.description}

@@ -34,8 +34,6 @@ def check_together(settings: "Settings") -> None:
         )
     if settings.dropout + settings.stragglers >= 1:
         raise ValueError("stragglers: with dropout, it would leave no client")
-    if settings.attackers > settings.clients:
-        raise ValueError(f"attackers: more than the {settings.clients} clients")
     refinements = settings.refinement_rounds
     if len(set(refinements)) < len(refinements) or max(refinements, default=0) >= settings.rounds:
         raise ValueError(f"refine-after: should be different rounds before round {settings.rounds}")

@@ -1,32 +1,34 @@
 """Every setting, defined once. The command's flags and their help come from here."""
 
-from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from fedkanecoc.settings.conditions import Condition, either, unless, when
+
 STRATEGIES = ("fedavg", "fedavgm", "fedadam", "fedyogi", "fedprox", "scaffold", "oneshot")
 
 
-def _setting(group: str, text: str, only: Mapping[str, str] | None = None, **limits: Any) -> Any:
-    """`only` says when the setting has an effect: other settings, and the values that they have
-    or, after `not`, lack."""
-    extra: dict[str, Any] = {"group": group, "only": dict(only or {})}
+def _setting(group: str, text: str, *conditions: Condition, **limits: Any) -> Any:
+    """The setting has an effect only if all `conditions` are met."""
+    extra: dict[str, Any] = {"group": group, "conditions": conditions}
     return Field(description=text, json_schema_extra=extra, **limits)
 
 
-_FEDERATED = {"mode": "federated"}
-_STEPS = {"strategy": "not oneshot"}
-_ROUNDS = _FEDERATED | _STEPS
-_SHARDED = {"mode": "federated local"}
-_ALONE = {"mode": "centralized local"}
-_ECOC = {"head": "ecoc"}
-_BSPLINE = {"kan": "bspline"}
-_TABLE = {"data": "table nodes"}
-_IMAGES = {"data": "not table"}
-_ATTACKED = _FEDERATED | {"attackers": "not 0"}
-_TAMPERED = _ATTACKED | _STEPS | {"attack": "not flip-labels"}
-_FLOWER = {"engine": "flower"}
+_FEDERATED = when("mode", "federated")
+_SHARDED = when("mode", "federated", "local")
+_ALONE = when("mode", "centralized", "local")
+_STEPS = unless("strategy", "oneshot")
+_ROUNDS = _FEDERATED, _STEPS
+_ECOC = when("head", "ecoc")
+_BSPLINE = when("kan", "bspline")
+_TABLE = when("data", "table", "nodes")
+_FOLDER = when("data", "folder", "nodes")
+_IMAGES = unless("data", "table")
+# Without rounds there are no updates to tamper with, but flipped labels reach the sums.
+_ATTACKABLE = _FEDERATED, either(_STEPS, when("attack", "flip-labels"))
+_TAMPERED = *_ROUNDS, unless("attackers", 0), unless("attack", "flip-labels")
+_FLOWER = when("engine", "flower")
 
 
 class Fields(BaseModel):
@@ -55,13 +57,13 @@ class Fields(BaseModel):
         "Folder of the MedMNIST files. If empty, FEDKANECOC_DATA_DIR, else ~/.medmnist.")] = ""
     image_size: Annotated[int, _setting("Data",
         "Pixels a side: which MedMNIST file (28, 64, 128 or 224), or what a folder's images are "
-        "resized to.", {"data": "medmnist folder nodes"}, ge=4, le=512)] = 28
+        "resized to.", when("data", "medmnist", "folder", "nodes"), ge=4, le=512)] = 28
     crop: Annotated[int, _setting("Data",
         "Cut a central square of this many pixels from each image first. If 0, take it whole.",
-        {"data": "folder nodes"}, ge=0, le=100_000)] = 0
+        _FOLDER, ge=0, le=100_000)] = 0
     turnable: Annotated[bool, _setting("Data",
-        "Your images keep their label when flipped or turned, as cells do.",
-        {"data": "folder npz nodes"})] = False
+        "The images keep their label when flipped or turned, as cells do.",
+        unless("data", "table", "digits"))] = False
     label_column: Annotated[str, _setting("Data",
         "The column with the classes. If empty, label.", _TABLE)] = ""
     site_column: Annotated[str, _setting("Data",
@@ -70,10 +72,10 @@ class Fields(BaseModel):
         "Columns to leave out, such as name,date.", _TABLE)] = ""
     split_seed: Annotated[int, _setting("Data",
         "Fixes the splits that the data lacks. seed leaves them alone, so that runs share a test "
-        "split.", {"data": "not medmnist"}, ge=0, lt=2**63)] = 0
+        "split.", unless("data", "medmnist"), ge=0, lt=2**63)] = 0
 
     clients: Annotated[int, _setting("Clients",
-        "How many clients share the training rows.", _SHARDED | {"partition": "not natural"},
+        "How many clients share the training rows.", _SHARDED, unless("partition", "natural"),
         ge=1, le=100_000)] = 10
     partition: Annotated[Literal["dirichlet", "iid", "classes", "quantity", "natural"], _setting(
         "Clients",
@@ -81,40 +83,41 @@ class Fields(BaseModel):
         "per client, in Dirichlet-drawn sizes, or by site.", _SHARDED)] = "dirichlet"
     alpha: Annotated[float, _setting("Clients",
         "The Dirichlet concentration. Smaller is more skewed.",
-        _SHARDED | {"partition": "dirichlet quantity"}, ge=1e-9, le=1e12)] = 0.1
+        _SHARDED, when("partition", "dirichlet", "quantity"), ge=1e-9, le=1e12)] = 0.1
     classes_per_client: Annotated[int, _setting("Clients",
-        "How many classes each client holds.", _SHARDED | {"partition": "classes"}, ge=1)] = 2
+        "How many classes each client holds.",
+        _SHARDED, when("partition", "classes"), ge=1)] = 2
     participation: Annotated[float, _setting("Clients",
-        "The share of clients sampled each round; at least one.", _ROUNDS, gt=0, le=1)] = 1.0
+        "The share of clients sampled each round; at least one.", *_ROUNDS, gt=0, le=1)] = 1.0
     quorum: Annotated[float, _setting("Clients",
         "The share of sampled clients that must send a valid update, or the run fails. Those that "
         "dropout and stragglers take do not count.",
         _FEDERATED, gt=0, le=1)] = 0.75
     timeout: Annotated[float, _setting("Clients",
-        "Seconds without any reply, after which the awaited clients count as failed.",
+        "Seconds to wait for clients that are silent or away, before they count as failed.",
         _FEDERATED, gt=0, le=43_200)] = 1800.0
 
     dropout: Annotated[float, _setting("Faults",
         "The share of the sampled clients that is away in each round.", _FEDERATED,
         ge=0, lt=1)] = 0.0
     stragglers: Annotated[float, _setting("Faults",
-        "The share that trains, and then times out.", _ROUNDS, ge=0, lt=1)] = 0.0
+        "The share that trains, and then times out.", *_ROUNDS, ge=0, lt=1)] = 0.0
     attackers: Annotated[int, _setting("Faults",
-        "How many clients misbehave.", _FEDERATED, ge=0)] = 0
+        "How many clients misbehave.", *_ATTACKABLE, ge=0)] = 0
     attack: Annotated[Literal["sign-flip", "scale", "flip-labels"], _setting("Faults",
         "They reverse and enlarge their update, only enlarge it, or learn reversed labels.",
-        _ATTACKED)] = "sign-flip"
+        *_ATTACKABLE, unless("attackers", 0))] = "sign-flip"
     attack_scale: Annotated[float, _setting("Faults",
-        "By how much they enlarge it.", _TAMPERED, gt=0, le=1e12)] = 10.0
+        "By how much they enlarge it.", *_TAMPERED, gt=0, le=1e12)] = 10.0
     attack_bits: Annotated[str, _setting("Faults",
-        "The bits that they corrupt, such as 0,3. If empty, all.", _TAMPERED)] = ""
+        "The bits that they corrupt, such as 0,3. If empty, all.", *_TAMPERED)] = ""
 
     dp_epsilon: Annotated[float, _setting("Privacy",
         "Differential privacy for each training record, in all that leaves a client. If 0, none. "
         "It makes oneshot and 96 features the defaults.", ge=0, le=100)] = 0.0
     dp_delta: Annotated[float, _setting("Privacy",
         "Its delta, which should be below 1 over the number of records.",
-        {"dp_epsilon": "not 0.0"}, ge=1e-12, le=1e-3)] = 1e-5
+        unless("dp_epsilon", 0), ge=1e-12, le=1e-3)] = 1e-5
 
     head: Annotated[Literal["ecoc", "softmax"], _setting("Model",
         "One KAN per code bit, or the vanilla KAN with a logit per class.")] = "ecoc"
@@ -129,7 +132,7 @@ class Fields(BaseModel):
         "What the KANs read: a frozen filter bank that they share, or raw pixels.",
         _IMAGES)] = "filters"
     feature_count: Annotated[int, _setting("Model",
-        "How many features the filter bank gives.", _IMAGES | {"features": "filters"},
+        "How many features the filter bank gives.", _IMAGES, when("features", "filters"),
         ge=1, le=20_000)] = 640
     kan: Annotated[Literal["bspline", "fast", "faster", "linear"], _setting("Model",
         "Edge functions: B-splines, FastKAN's Gaussians, FasterKAN's tanh bumps, or straight "
@@ -139,24 +142,25 @@ class Fields(BaseModel):
     grid: Annotated[int, _setting("Model",
         "Spline intervals on [-1, 1]; for fast and faster, the number of centres. If 0, it is 4, "
         "or 16 where the closed form ties pixels in rings.",
-        {"kan": "not linear"}, ge=0, le=1000)] = 0
+        unless("kan", "linear"), ge=0, le=1000)] = 0
     order: Annotated[int, _setting("Model",
         "The degree of the splines: 1 is linear, 3 is cubic.", _BSPLINE, ge=1, le=20)] = 2
     scale: Annotated[bool, _setting("Model",
         "Give each spline the paper's separate learned factor. Such splines cannot be averaged.",
-        _BSPLINE | _ALONE)] = False
+        _BSPLINE, _ALONE)] = False
     centred: Annotated[bool, _setting("Model",
         "Take from each basis its mean over the grid, which steadies training.", _BSPLINE)] = True
 
     start: Annotated[Literal["closed-form", "random"], _setting("Training",
         "The weights before the first step: the least-squares fit, which a single layer has, or "
-        "random ones.", _STEPS | {"kan": "bspline linear", "hidden": ""})] = "closed-form"
+        "random ones.",
+        _STEPS, when("kan", "bspline", "linear"), when("hidden", ""))] = "closed-form"
     rounds: Annotated[int, _setting("Training",
-        "Federated rounds.", _ROUNDS, ge=1, le=1_000_000)] = 60
+        "Federated rounds.", *_ROUNDS, ge=1, le=1_000_000)] = 60
     local_epochs: Annotated[int, _setting("Training",
-        "Passes of a client over its shard in each round.", _ROUNDS, ge=1, le=10_000)] = 1
+        "Passes of a client over its shard in each round.", *_ROUNDS, ge=1, le=10_000)] = 1
     epochs: Annotated[int, _setting("Training",
-        "Passes over the rows.", _ALONE | _STEPS, ge=1, le=1_000_000)] = 30
+        "Passes over the rows.", _ALONE, _STEPS, ge=1, le=1_000_000)] = 30
     batch_size: Annotated[int, _setting("Training",
         "Rows per step.", _STEPS, ge=1, le=1_000_000)] = 64
     optimizer: Annotated[Literal["auto", "adam", "sgd"], _setting("Training",
@@ -178,36 +182,37 @@ class Fields(BaseModel):
 
     strategy: Annotated[str, _setting("Server",
         f"One of {', '.join(STRATEGIES)}, or your own as module:function. oneshot is the closed "
-        "form alone, in any mode.", _FEDERATED)] = "fedavgm"
+        "form alone, in any mode.", either(_FEDERATED, when("strategy", "oneshot")))] = "fedavgm"
     aggregator: Annotated[
         Literal["mean", "median", "trimmed-mean", "krum", "multi-krum", "clipped-mean"],
         _setting("Server", "How each bit's updates are combined. All but mean withstand bad "
-        "clients, and make a random start the default.", _ROUNDS)] = "mean"
+        "clients, and make a random start the default.", *_ROUNDS)] = "mean"
     bad_share: Annotated[float, _setting("Server",
-        "The share of bad clients to allow for.",
-        _ROUNDS | {"aggregator": "trimmed-mean krum multi-krum"}, ge=0, lt=0.5)] = 0.2
+        "The share of bad clients to allow for. It is rounded up to at least one client.",
+        *_ROUNDS, when("aggregator", "trimmed-mean", "krum", "multi-krum"), ge=0, lt=0.5)] = 0.2
     weighting: Annotated[Literal["per-step", "balance", "examples"], _setting("Server",
         "A client's weight for a bit: its rows per step; those times p (1 - p), with p its share "
-        "of ones; or its rows, as in plain FedAvg.", _ROUNDS | {"aggregator": "mean"})] = "per-step"
+        "of ones; or its rows, as in plain FedAvg.",
+        *_ROUNDS, when("aggregator", "mean"))] = "per-step"
     server_momentum: Annotated[float | Literal["auto"], _setting("Server",
         "Momentum on the change that each round makes. auto is 0.9 for fedavgm, fedadam and "
-        "fedyogi, and 0 for the others.", _ROUNDS)] = "auto"
+        "fedyogi, and 0 for the others.", *_ROUNDS)] = "auto"
     server_rate: Annotated[float, _setting("Server",
         "The server's step size under fedadam and fedyogi.",
-        _FEDERATED | {"strategy": "not fedavg fedavgm fedprox scaffold oneshot"},
+        *_ROUNDS, unless("strategy", "fedavg", "fedavgm", "fedprox", "scaffold"),
         gt=0, le=1e6)] = 0.1
     proximal_mu: Annotated[float, _setting("Server",
         "How hard fedprox pulls a client towards the server's model.",
-        _FEDERATED | {"strategy": "not fedavg fedavgm fedadam fedyogi scaffold oneshot"},
+        *_ROUNDS, unless("strategy", "fedavg", "fedavgm", "fedadam", "fedyogi", "scaffold"),
         ge=0, le=1e6)] = 0.01
     bit_share: Annotated[float, _setting("Server",
         "The share of the bits that a client gets, trains and sends back in a round; at least "
-        "one.", _ROUNDS | _ECOC, gt=0, le=1)] = 1.0
+        "one.", *_ROUNDS, _ECOC, gt=0, le=1)] = 1.0
     upload: Annotated[Literal["float32", "float16"], _setting("Server",
-        "The type of the numbers in a round's updates.", _ROUNDS)] = "float32"
+        "The type of the numbers in a round's updates.", *_ROUNDS)] = "float32"
     refine_after: Annotated[str, _setting("Server",
         "The rounds after which the server halves the spline intervals, such as 10,20.",
-        _ROUNDS | _BSPLINE)] = ""
+        *_ROUNDS, _BSPLINE)] = ""
 
     engine: Annotated[Literal["inprocess", "flower"], _setting("Machine",
         "Threads of this process, or a private Flower SuperLink with Ray.")] = "inprocess"

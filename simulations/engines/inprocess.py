@@ -1,7 +1,6 @@
 """The default engine: server and clients in this process."""
 
 from clients.app import app as client_app
-from fedkanecoc.hardware import reuse_freed_memory
 from fedkanecoc.settings import Settings
 from simulations.engines.local_grid import LocalGrid
 from simulations.experiment import run_experiment
@@ -12,7 +11,6 @@ from strategies.roster import call_roll
 
 
 def run(settings: Settings, folder: RunFolder, reporter: Reporter) -> None:
-    reuse_freed_memory()
     with LocalGrid(client_app, settings.clients, usable_cores(settings)) as grid:
         federation = call_roll(grid, settings.timeout)
         run_experiment(settings, folder, federation, reporter)

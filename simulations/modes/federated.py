@@ -16,6 +16,7 @@ from fedkanecoc.privacy.fit import fit_privately
 from fedkanecoc.seeds import generator
 from fedkanecoc.state import State, nest, part
 from simulations.modes import Progress
+from simulations.outages import round_quorum
 from simulations.server import Server
 from strategies.fedavg import PerBitFedAvg
 from strategies.parts import make_parts
@@ -45,7 +46,7 @@ class Rounds:
             participation=settings.participation,
             bit_share=settings.bit_share,
             refine_after=settings.refinement_rounds,
-            quorum=server.sums.quorum.share,
+            quorum=round_quorum(settings),
             most_weight=np.inf if settings.weighting == "examples" else settings.batch_size,
             seed=settings.seed,
             on_failure=server.sums.quorum.on_failure,

@@ -8,14 +8,22 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 from rich.table import Table
 
+from simulations.process import discard_output
 from simulations.reports.progress import Reporter
 from simulations.reports.scores import SCORE_NAMES, cost_of, format_score
 from simulations.run_folder import RunFolder
 
 
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """Rich would end the process, and with it the run."""
+        self.quiet = True
+        discard_output(self.file)
+
+
 def plain_console(stderr: bool = False) -> Console:
     """Paths and users' text are printed as they are: no markup, no line breaks."""
-    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
+    return _Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 
 class _BarReporter(Reporter):

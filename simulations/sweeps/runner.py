@@ -20,6 +20,7 @@ from fedkanecoc.data.datasets import load_dataset
 from fedkanecoc.errors import RunError
 from fedkanecoc.settings import Settings
 from simulations.engines import start_run
+from simulations.process import reuse_freed_memory
 from simulations.reports.progress import Reporter
 from simulations.resources import usable_cores, usable_gpus
 from simulations.run_folder import RunFolder
@@ -164,6 +165,7 @@ def _run_cell(settings: Settings, folder: RunFolder, gpu: int | None, outlet: Co
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
         os.environ["CUDA_VISIBLE_DEVICES"] = visible.split(",")[gpu] if visible else str(gpu)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the sweep ends its cells itself
+    reuse_freed_memory()
     threading.Thread(target=_exit_with_the_sweep, daemon=True).start()
     try:
         start_run(settings, folder, _PipeReporter(outlet))

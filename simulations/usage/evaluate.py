@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fedkanecoc.hardware import one_thread_per_operation
+from fedkanecoc.hardware import standard_torch
 from fedkanecoc.inspection.verdicts import referral_threshold, verdicts
 from fedkanecoc.metrics import score
 from simulations.reports.scores import SCORE_NAMES, format_score
@@ -20,7 +20,7 @@ def evaluate(
 ) -> None:
     model = open_model(path)
     words, rows = open_rows(path, model, flags, split)
-    with one_thread_per_operation():  # as in the run, for the very same scores
+    with standard_torch():  # as in the run, for the very same scores
         logits = model.logits(rows.examples)
     scores, referral = score(rows.labels, model.probabilities(logits)), {}
     if refer is not None:
