@@ -1,5 +1,7 @@
 """The ClientApp. All that leaves a client is in the four replies built here."""
 
+import json
+
 from flwr.app import ConfigRecord, Context, Message, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
 
@@ -26,8 +28,9 @@ def answer_roll_call(message: Message, context: Context) -> Message:
 def describe_data(message: Message, context: Context) -> Message:
     node = _without_privacy(Task(message, context)).node
     assert isinstance(node, DeployedNode)
-    schema = ConfigRecord({keys.SCHEMA: node.dataset(None).schema.to_json()})
-    return Message(RecordDict({keys.CONFIG: schema}), reply_to=message)
+    dataset = node.dataset(None)
+    facts = {keys.SCHEMA: dataset.schema.to_json(), keys.LEFT_OUT: json.dumps(dataset.left_out)}
+    return Message(RecordDict({keys.CONFIG: ConfigRecord({**facts})}), reply_to=message)
 
 
 @app.query(keys.SUMS)

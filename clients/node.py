@@ -9,6 +9,7 @@ import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
@@ -87,7 +88,8 @@ class DeployedNode:
         values = self.settings.to_dict() | own | {"dataset": self.config[_DATA]}
         wanted = SPLITS if self.settings.data == "nodes" else ("train",)
         try:
-            dataset = load_dataset(Settings.parse(values), like, wanted)
+            settings = Settings.parse(values)
+            dataset = load_dataset(settings, like and self._as_read_here(like, settings), wanted)
         except Exception as error:  # which may quote a cell or a file's name
             logging.getLogger("flwr").error("%s", error)
             raise RunError("it cannot use its data; its own log says why") from None
@@ -97,6 +99,12 @@ class DeployedNode:
             if mark.read_text() != dataset.sha256:
                 raise RunError("its data has changed since the run began")
         return dataset
+
+    def _as_read_here(self, schema: Schema, settings: Settings) -> Schema:
+        """The model's schema may have another node's crop and label column."""
+        if "crop" in self.config:
+            schema = replace(schema, crop=(settings.crop, settings.crop), cut_square=False)
+        return replace(schema, label_column="") if self.settings.data == "nodes" else schema
 
 
 @lru_cache(maxsize=1)

@@ -1,3 +1,3 @@
 """The library: data, codes, models and training. It knows nothing of Flower or Ray."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

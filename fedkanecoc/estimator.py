@@ -10,6 +10,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fedkanecoc.factory import make_model
+from fedkanecoc.fitting.familiarity import fit_familiarity_alone
 from fedkanecoc.hardware import pick_device, standard_torch
 from fedkanecoc.schema import Schema
 from fedkanecoc.settings import Settings
@@ -70,6 +71,7 @@ class ECOCKANClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             model = make_model(settings, schema).to(pick_device(settings.device))
             run = CentralRun(model, settings, examples, labels, effective_n_jobs(self.n_jobs))
             self.loss_curve_ = list(run.epochs())
+            fit_familiarity_alone(model, examples)
         self.model_ = model
         return self
 

@@ -20,8 +20,8 @@ MAX_COLUMNS = 8192  # of the closed form: 134 MB of sums from each client
 MAX_PRIVATE_COLUMNS = 2048
 MAX_HELD = 2_000_000_000  # by a robust aggregator: 8 GB
 
-# The steps of SGD add up over a layer's inputs, so its rates are divided by their number.
-_RATE, _REFINING_RATE, _ADAM_RATE = 300, 60, 1e-3
+# The steps of SGD add up over a layer's inputs, so its rate is divided by their number.
+_RATE, _MOST_RATE, _ADAM_RATE = 300, 0.5, 1e-3
 
 
 def make_spec(settings: Settings, schema: Schema) -> ModelSpec:
@@ -32,6 +32,7 @@ def make_spec(settings: Settings, schema: Schema) -> ModelSpec:
         rng = generator(settings.seed, "codebook")
         rows = make_codebook(settings.codebook, len(schema.class_names), settings.bits, rng)
         codebook = tuple(map(tuple, rows.tolist()))
+    settings = settings.without_unused()  # which would change the model's file, if nothing else
     symmetric = settings.augment and schema.can_turn
     in_rings = symmetric and settings.closed_form and settings.features == "pixels"
     return ModelSpec(
@@ -108,8 +109,7 @@ def make_recipe(settings: Settings, spec: ModelSpec, class_weights: Sequence[flo
     if optimizer == "auto":
         optimizer = "sgd" if settings.convex else "adam"
     if rate == "auto":
-        sgd_rate = (_REFINING_RATE if settings.closed_form else _RATE) / spec.inputs
-        rate = sgd_rate if optimizer == "sgd" else _ADAM_RATE
+        rate = min(_RATE / spec.inputs, _MOST_RATE) if optimizer == "sgd" else _ADAM_RATE
     return Recipe(
         optimizer=optimizer,
         learning_rate=rate,

@@ -2,7 +2,7 @@
 
 Roll call (query)   back   ROLL      `partition-id` and `num-partitions` of a simulated node
 Schema (query.schema) out  CONFIG    `settings`, and the `store` for what the client must remember
-                    back   CONFIG    the `schema` of a deployed node's data
+                    back   CONFIG    the `schema` of a deployed node's data, and what is `left-out`
 Sums (query.sums)   out    CONFIG    those, the `spec`, the `question`, the `split` that it is
                                      about, and the `share` of a privacy budget to spend
                            FROZEN    the features, as far as they are fitted
@@ -24,7 +24,7 @@ Training (train)    out    CONFIG    `settings`, `store`, `spec`, `server-round`
 ROLL = "roll"
 CLIENT, CLIENT_COUNT = "partition-id", "num-partitions"
 
-SUMS, SCHEMA = "sums", "schema"
+SUMS, SCHEMA, LEFT_OUT = "sums", "schema", "left-out"
 
 ARRAYS, CHANGE, FROZEN, MEMORY = "arrays", "change", "frozen", "memory"
 

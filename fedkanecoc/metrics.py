@@ -1,24 +1,26 @@
 """The scores of a model on one split."""
 
 import numpy as np
-from scipy.stats import rankdata
+
+Scores = dict[str, float | None]
+
+_AVERAGES = ("balanced_accuracy", "macro_precision", "macro_f1")
 
 
-def score(labels: np.ndarray, probabilities: np.ndarray) -> dict[str, float | None]:
-    """Macro averages are over the classes in `labels`. AUC is one-vs-rest, as in MedMNIST,
-    and None if there is only one class."""
-    present = np.unique(labels)
-    auc = (
-        _mean_auc(labels[:, None] == present, probabilities[:, present])
-        if len(present) > 1
-        else None
-    )
+def score(labels: np.ndarray, probabilities: np.ndarray, only_present: bool = False) -> Scores:
+    """AUC is one-vs-rest, as in MedMNIST. The averages over classes are None if a class has no
+    rows, unless they are asked for over `only_present` classes."""
     counts = confusion(labels, probabilities.argmax(axis=1), probabilities.shape[1])
-    return score_confusion(counts) | {"auc": auc}
+    scores, present = score_confusion(counts, only_present), np.unique(labels)
+    if scores["balanced_accuracy"] is not None:
+        scores["auc"] = _mean_auc(labels[:, None] == present, probabilities[:, present])
+    return scores
 
 
 def _mean_auc(one_hot: np.ndarray, scores: np.ndarray) -> float:
     """By Mann and Whitney's ranks. `roc_auc_score` would take a quarter of each round."""
+    from scipy.stats import rankdata  # which takes half a second to import
+
     positives = one_hot.sum(axis=0)
     wins = (rankdata(scores, axis=0) * one_hot).sum(axis=0) - positives * (positives + 1) / 2
     return float(np.mean(wins / (positives * (len(scores) - positives))))
@@ -29,14 +31,20 @@ def confusion(labels: np.ndarray, predicted: np.ndarray, classes: int) -> np.nda
     return np.bincount(labels * classes + predicted, minlength=classes**2).reshape(classes, -1)
 
 
-def score_confusion(counts: np.ndarray) -> dict[str, float | None]:
+def score_confusion(counts: np.ndarray, only_present: bool = False) -> Scores:
     """As `score`, from true x predicted counts, which give no AUC."""
     present = counts.sum(axis=1) > 0
-    hits, true, said = (x[present] for x in (counts.diagonal(), counts.sum(1), counts.sum(0)))
-    return {
-        "accuracy": float(hits.sum() / true.sum()),
-        "balanced_accuracy": float(np.mean(hits / true)),
-        "macro_precision": float(np.mean(hits / np.maximum(said, 1))),
-        "macro_f1": float(np.mean(2 * hits / (true + said))),
-        "auc": None,
-    }
+    scores: Scores = dict.fromkeys(("accuracy", *_AVERAGES, "auc"))
+    if present.any():
+        scores["accuracy"] = float(counts.trace() / counts.sum())
+    if present.all() or (only_present and present.sum() > 1):
+        for name, of_classes in zip(_AVERAGES, by_class(counts), strict=True):
+            scores[name] = float(np.nan_to_num(of_classes[present]).mean())
+    return scores
+
+
+def by_class(counts: np.ndarray) -> np.ndarray:
+    """Recall, precision and F1, x classes. NaN where there is nothing to divide by."""
+    true, predicted = counts.sum(axis=1), counts.sum(axis=0)
+    totals = np.stack([true, predicted, (true + predicted) / 2])
+    return counts.diagonal() / np.where(totals > 0, totals, np.nan)

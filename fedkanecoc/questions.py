@@ -7,13 +7,14 @@ import torch
 from torch import Tensor
 
 from fedkanecoc.fitting.shard import Shard
-from fedkanecoc.fitting.sums import Sums, census, products, spread
+from fedkanecoc.fitting.sums import Sums, census, histogram, products, spread, trait_moments
 from fedkanecoc.fitting.tally import tally
 from fedkanecoc.models.classifier import Classifier
 from fedkanecoc.privacy.sums import PRIVATE_QUESTIONS, VARIANCE
 
 QUESTIONS: dict[str, Callable[[Classifier, Shard, Sums], Sums]] = {
-    question.__name__: question for question in (census, spread, products, tally)
+    question.__name__: question
+    for question in (census, spread, histogram, products, trait_moments, tally)
 }
 
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fedkanecoc.settings import Settings
 from simulations.configuration import read_source, resolve, unused_notes
 from simulations.engines import run_on_engine, start_run
+from simulations.reports.cautions import cautions
 from simulations.reports.progress import Reporter
-from simulations.reports.terminal import progress_bar
+from simulations.reports.terminal import plain_console, progress_bar
 from simulations.run_folder import RunFolder, choose_path, label_of
 
 if TYPE_CHECKING:
@@ -51,25 +51,45 @@ def simulate(
 ) -> Run:
     """As `fedkanecoc run`: `source` is a preset or a TOML file, and a setting's name has
     underscores for hyphens. What the command would refuse raises a `RunError`."""
-    explicit = read_source(None if source is None else str(source)) | _named(settings)
-    resolved = resolve(explicit)
-    folder = RunFolder(choose_path(out, label_of(resolved)))
-    with _running(folder, quiet) as reporter:
-        for note in unused_notes(resolved, explicit):
-            reporter.note(note)
-        start_run(resolved, folder, reporter)
-    return Run(folder.path)
+    return _with_cautions(start(source, out, _named(settings), quiet), quiet)
 
 
 def resume(path: str | Path, *, quiet: bool = False, **settings: Any) -> Run:
     """As `fedkanecoc resume`. `settings` may change where the run works, and not what it does."""
+    return _with_cautions(go_on(path, _named(settings), quiet), quiet)
+
+
+def start(
+    source: str | Path | None,
+    out: str | Path | None,
+    values: Mapping[str, Any],
+    quiet: bool = False,
+) -> RunFolder:
+    explicit = read_source(None if source is None else str(source)) | dict(values)
+    settings = resolve(explicit)
+    folder = RunFolder(choose_path(out, label_of(settings)))
+    with _running(folder, quiet) as reporter:
+        for note in unused_notes(settings, explicit):
+            reporter.note(note)
+        start_run(settings, folder, reporter)
+    return folder
+
+
+def go_on(path: str | Path, changes: Mapping[str, Any], quiet: bool = False) -> RunFolder:
     folder = RunFolder(Path(path).expanduser().absolute())
-    resolved = Settings.parse(folder.settings().to_dict() | _named(settings))
+    settings = folder.settings(changes)
     if not folder.finished:
         with folder.lock():  # to be refused before an engine starts
             pass
         with _running(folder, quiet) as reporter:
-            run_on_engine(resolved, folder, reporter)
+            run_on_engine(settings, folder, reporter)
+    return folder
+
+
+def _with_cautions(folder: RunFolder, quiet: bool) -> Run:
+    if not quiet:
+        for line in cautions(folder.result()):
+            plain_console(stderr=True).print(line)
     return Run(folder.path)
 
 

@@ -13,9 +13,11 @@ from torch import Tensor
 
 from fedkanecoc.errors import RunError
 from fedkanecoc.sealed import read_sealed, write_sealed
+from fedkanecoc.settings import Settings
+from simulations.migration import checkpoint_of_format_1
 from simulations.run_folder import RunFolder
 
-FORMAT = 1
+FORMAT = 2
 
 _LOGS = ("metrics.csv", "predictions.csv")  # grow by rows, and are cut back on resuming
 _WORK_PER_SAVE = 50  # in time, which keeps saving to 2% of a run
@@ -31,7 +33,7 @@ class Checkpoints:
     def __init__(self, folder: RunFolder) -> None:
         self.folder, self.number, self._next = folder, 0, 0.0
 
-    def restore(self, note: Callable[[str], None]) -> Checkpoint:
+    def restore(self, settings: Settings, note: Callable[[str], None]) -> Checkpoint:
         """The newest that is whole, or an empty one. The folder's logs go back to it."""
         checkpoint, sizes = Checkpoint(), dict.fromkeys(_LOGS, 0)
         for number in sorted(self._numbers(), reverse=True):
@@ -42,6 +44,9 @@ class Checkpoints:
                 if all(size >= header["sizes"][name] for name, size in self._sizes().items()):
                     self.number, sizes = number, header["sizes"]
                     checkpoint = Checkpoint(header["facts"], tensors)
+                    if header["format"] == 1:
+                        migrated = checkpoint_of_format_1(header["facts"], tensors, settings)
+                        checkpoint = Checkpoint(*migrated)
                     break
             note(f"{self._path(number)} is damaged, so the run goes on from before it.")
         for name, size in self._sizes().items():

@@ -42,7 +42,7 @@ Refer = Annotated[
     ),
 ]
 _data_flags = with_setting_flags(
-    ["dataset", "data-dir", "image-size", "label-column", "split-seed"]
+    ["dataset", "data-dir", "image-size", "layout", "label-column", "group-column", "split-seed"]
 )
 
 
@@ -67,19 +67,19 @@ def run(
     **flags: Any,
 ) -> None:
     """Train and score one model. With no options: 10 skewed clients on BloodMNIST."""
-    _show(api.simulate(source, out=out, **given(flags)))
+    _show(api.start(source, out, given(flags)))
 
 
 @app.command()
 @with_setting_flags(["dataset", "data-dir", "quorum", "timeout", "engine", "workers", "device"])
 def resume(path: Annotated[Path, typer.Argument(metavar="DIR")], **flags: Any) -> None:
     """Go on with a run that was interrupted. A flag that is left out keeps the run's value."""
-    _show(api.resume(path, **given(flags)))
+    _show(api.go_on(path, given(flags)))
 
 
-def _show(run: api.Run) -> None:
-    show_result(RunFolder(run.path))
-    plain_console().print(f"Results: {run.path}")
+def _show(folder: RunFolder) -> None:
+    show_result(folder)
+    plain_console().print(f"Results: {folder.path}")
 
 
 @app.command(epilog=_SWEEP_PRESETS)
@@ -128,7 +128,7 @@ def predict(
     ] = None,
     refer: Refer = None,
 ) -> None:
-    """Classify new examples: a row each with the class, its confidence and its margin."""
+    """Classify new examples: a row each with the class, its confidence and more."""
     if out and out.exists():
         raise taken(out)
     from simulations.usage.predict import predict
@@ -145,7 +145,9 @@ def evaluate(
     ] = None,
     split: Annotated[
         Literal["train", "val", "test"] | None,
-        typer.Option(help="Default: the test split, or all rows of other data without one."),
+        typer.Option(
+            help="Default: the test split, or without one, all rows that are new to the model."
+        ),
     ] = None,
     refer: Refer = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, with all digits.")] = False,

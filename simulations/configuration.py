@@ -45,15 +45,25 @@ def resolve(explicit: Mapping[str, Any]) -> Settings:
 
 
 def _implied(values: Mapping[str, Any]) -> dict[str, Any]:
-    """The defaults that follow from other settings."""
-    names = ("site-column", "dp-epsilon", "aggregator")
+    """The defaults that follow from other settings, and from the data."""
+    names = ("dataset", "layout", "site-column", "dp-epsilon", "aggregator")
     own = Settings.parse({name: values[name] for name in names if name in values} | _ONESHOT)
-    implied: dict[str, Any] = {"partition": "natural"} if own.site_column else {}
+    implied: dict[str, Any] = {}
+    if "partition" not in values and _has_sites(own):
+        implied["partition"] = "natural"
     if own.dp_epsilon:
         implied |= _ONESHOT | {"feature-count": 96}  # each feature brings noise
-    if own.aggregator != "mean":
+    if own.aggregator != "mean" and Settings.parse(implied | dict(values)).robust:
         implied["start"] = "random"  # the closed form would trust every client's sums
     return implied
+
+
+def _has_sites(settings: Settings) -> bool:
+    if settings.data not in ("folder", "npz"):
+        return bool(settings.site_column) and not settings.why_unused("site-column")
+    from fedkanecoc.data.sources import has_sites  # which takes a moment to import
+
+    return has_sites(settings)
 
 
 def unused_notes(settings: Settings, explicit: Mapping[str, Any]) -> list[str]:

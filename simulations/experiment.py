@@ -12,6 +12,7 @@ from fedkanecoc.data.partition import make_shards
 from fedkanecoc.data.splits import SPLITS
 from fedkanecoc.errors import RunError
 from fedkanecoc.factory import make_model
+from fedkanecoc.fitting.familiarity import fit_familiarity
 from fedkanecoc.hardware import pick_device, standard_torch
 from fedkanecoc.models.classifier import Classifier
 from fedkanecoc.settings import Settings
@@ -21,6 +22,7 @@ from simulations.modes import Mode
 from simulations.modes.alone import Centralized, Local
 from simulations.modes.federated import Oneshot, Rounds
 from simulations.outages import DROPPED, LATE
+from simulations.reports.cautions import left_out_notes
 from simulations.reports.progress import Reporter
 from simulations.reports.tensorboard import check_tensorboard, tensorboard_log
 from simulations.results import Results
@@ -55,9 +57,13 @@ class _Experiment:
         device = pick_device("auto" if elsewhere else settings.device)
         self.server = server = Server(settings, federation, folder, self._on_failure)
         dataset, shards = self._data()
-        schema = (
-            dataset.schema if dataset else ask_schema(server.link, server.nodes, server.config())
-        )
+        if dataset:
+            schema, left_out = dataset.schema, dataset.left_out
+        else:
+            config = server.config(settings)
+            schema, left_out = ask_schema(server.link, server.nodes, config, settings.crop)
+        for note in left_out_notes(left_out):
+            reporter.note(note)
         self.mode = self._mode(make_model(settings, schema).to(device), dataset, shards)
         self.judge = CentralJudge(dataset) if dataset else NodeJudge(server.sums)
         nodes = server.nodes if self.deployed else []
@@ -67,10 +73,12 @@ class _Experiment:
         )
 
         self.checkpoints = Checkpoints(folder)
-        checkpoint = self.checkpoints.restore(reporter.note)
-        self.results = Results(folder, settings, schema, dataset, **checkpoint.facts)
+        checkpoint = self.checkpoints.restore(settings, reporter.note)
+        self.results = Results(
+            folder, settings, schema, dataset, left_out, self.deployed, **checkpoint.facts
+        )
         self.results.write_partition(shards)
-        self.steps = self.mode.steps(self.results.done, checkpoint.tensors)
+        self.steps = self.mode.steps(self.results.done, checkpoint.tensors, self._on_start)
 
     def run(self) -> None:
         mode, results, local = self.mode, self.results, self.settings.mode == "local"
@@ -83,13 +91,16 @@ class _Experiment:
             for number, (model, facts) in zip(
                 mode.numbers[results.done :], self.steps, strict=True
             ):
-                row = {mode.unit: number, **self.judge.validate(model), **facts}
+                is_final = local or number == mode.numbers[-1]
+                if is_final and not self.settings.dp_epsilon:
+                    fit_familiarity(model, mode.ask)
+                row = {mode.unit: number, **self.judge.score(model, "val"), **facts}
                 if self.settings.mode == "federated":
                     self.server.add_traffic(row)
                 results.add_step(row, round(time.perf_counter() - started, 3))
                 if log:
                     log(row)
-                if local or number == mode.numbers[-1]:
+                if is_final:
                     results.add_model(model, self.judge.finish(model), number if local else None)
                 if number != mode.numbers[-1] and self.checkpoints.due:
                     self._save()
@@ -120,6 +131,10 @@ class _Experiment:
         if self.settings.strategy == "oneshot":
             return Oneshot(model, self.server, self._save)
         return Rounds(model, self.server)
+
+    def _on_start(self, model: Classifier, settings: Settings) -> None:
+        validation, test = (self.judge.score(model, split) for split in ("val", "test"))
+        self.results.add_start(validation, test, settings)
 
     def _save(self) -> None:
         self.checkpoints.save(self.results.facts(), self.mode.state())

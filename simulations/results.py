@@ -4,6 +4,7 @@ import hashlib
 import io
 import json
 import platform
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from statistics import fmean
@@ -13,7 +14,9 @@ import numpy as np
 
 import fedkanecoc
 from fedkanecoc.data.datasets import Dataset
+from fedkanecoc.data.splits import independent_counts
 from fedkanecoc.factory import count_parameters
+from fedkanecoc.inspection.qualifications import is_at_chance, missing_classes
 from fedkanecoc.models.classifier import Classifier
 from fedkanecoc.models.files import model_bytes
 from fedkanecoc.privacy.budget import epsilon_of
@@ -26,7 +29,7 @@ from simulations.run_folder import MODEL, RunFolder
 from simulations.spreadsheet import write_rows
 
 _PACKAGES = ("torch", "numpy", "numba", "flwr", "scikit-learn", "medmnist")
-_FACTS = ("done", "seconds", "failures", "models", "validation", "test")
+_FACTS = ("done", "seconds", "failures", "models", "starts", "scores")
 
 
 @dataclass
@@ -35,16 +38,19 @@ class Results:
     settings: Settings
     schema: Schema
     dataset: Dataset | None  # if the server holds one
+    left_out: Mapping[str, str]  # columns, each with the reason
+    deployed: bool
     # What a checkpoint keeps. Local mode has a model per client, and the others one.
     done: int = 0
     seconds: float = 0
     failures: list[Row] = field(default_factory=list)
     models: list[str] = field(default_factory=list)
-    validation: list[Row] = field(default_factory=list)
-    test: list[Row] = field(default_factory=list)
+    starts: list[Row] = field(default_factory=list)  # the closed forms, before any step
+    scores: list[Row] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self.analysis: dict[str, Any] = {"classes": self.schema.class_names}
+        self.validation_counts = self.test_counts = np.zeros(0)  # rows by class, once scored
 
     def facts(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in _FACTS}
@@ -59,6 +65,16 @@ class Results:
         if self.settings.partition == "natural" and self.settings.mode != "centralized":
             self.analysis["sites"] = self.dataset.site_names
 
+    def add_start(self, validation: Row, test: Row, settings: Settings) -> None:
+        """`settings` have the step sizes that were derived from it."""
+        sizes = {name: getattr(settings, name) for name in ("learning_rate", "server_momentum")}
+        derived = {
+            name: size for name, size in sizes.items() if size != getattr(self.settings, name)
+        }
+        if settings.why_unused("server-momentum"):
+            derived.pop("server_momentum", None)
+        self.starts.append({"validation": validation, "test": test, **derived})
+
     def add_step(self, row: Row, seconds: float) -> None:
         self.done, self.seconds = self.done + 1, seconds
         self.folder.append_rows("metrics.csv", [*row, "seconds"], [[*row.values(), seconds]])
@@ -72,8 +88,9 @@ class Results:
             )
         self.models.append(f"model-{client}.safetensors" if whose else MODEL)
         self.folder.write(self.models[-1], model_bytes(model))
-        self.validation.append(judgement.validation)
-        self.test.append(judgement.test)
+        self.scores.append(judgement.scores)
+        self.test_counts = np.sum(judgement.analysis["confusion"], axis=1)
+        self.validation_counts = judgement.validation_counts
         if not whose:
             self.analysis |= judgement.analysis
 
@@ -82,8 +99,9 @@ class Results:
         for name in self.models:
             digest.update((self.folder.path / name).read_bytes())
         result = {
-            "test": _mean(self.test),
-            "validation": _mean(self.validation),
+            **self._qualified_scores(),
+            "left_out_columns": dict(self.left_out),
+            "deployed": self.deployed,
             "parameters": count_parameters(model),
             "train_seconds": self.seconds,
             **{key: int(sum(history.get(key, []))) for key in ("bytes_up", "bytes_down")},
@@ -95,7 +113,7 @@ class Results:
             | {package: version(package) for package in _PACKAGES},
         }
         if settings.mode == "local":
-            result["test_by_client"] = self.test
+            result["test_by_client"] = [scores["test"] for scores in self.scores]
         if settings.dp_epsilon:
             spent = epsilon_of(privacy_cost, settings.dp_delta)
             result["privacy"] = {"epsilon": spent, "delta": settings.dp_delta}
@@ -103,9 +121,28 @@ class Results:
         write_run_page(self.folder, result)
         self.folder.finish(result)
 
+    def _qualified_scores(self) -> Row:
+        scores, names = _mean(self.scores), self.schema.class_names
+        if len(self.starts) == len(self.scores):
+            scores["start"] = _mean(self.starts)
+        measured = scores.get("test_of_present_classes", scores["test"])
+        seen = self.dataset.seen_in_training if self.dataset and not self.deployed else {}
+        counts = (
+            independent_counts(self.dataset.test, len(names)) if self.dataset else self.test_counts
+        )
+        return scores | {
+            "at_chance": is_at_chance(measured["balanced_accuracy"], counts),
+            "missing_classes": {
+                "validation": missing_classes(self.validation_counts, names),
+                "test": missing_classes(self.test_counts, names),
+            },
+            **{kind: int(rows.sum()) for kind, rows in seen.items()},
+        }
 
-def _mean(scores: list[Row]) -> Row:
-    return {
-        key: None if first is None else fmean(row[key] for row in scores)
-        for key, first in scores[0].items()
-    }
+
+def _mean(values: list[Any]) -> Any:
+    """Of numbers, or key by key of what all of them have."""
+    if isinstance(values[0], dict):
+        shared = (key for key in values[0] if all(key in value for value in values))
+        return {key: _mean([value[key] for value in values]) for key in shared}
+    return None if None in values else fmean(values)

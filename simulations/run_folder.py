@@ -14,18 +14,35 @@ from typing import Any
 
 import tomli_w
 from filelock import FileLock, Timeout
+from pydantic import BaseModel
 
 from fedkanecoc.errors import RunError
-from fedkanecoc.settings import Settings
+from fedkanecoc.settings import Settings, setting_names
 from fedkanecoc.storage import write_whole
 from simulations.configuration import read_toml
+from simulations.migration import config_of_format_1, is_format_1
 from simulations.spreadsheet import write_rows
 
-FORMAT = 1
+FORMAT = 2
 MODEL = "model.safetensors"
 
 _CONFIG, _STATE, _IDENTITY = "config.toml", ".state", ".state/run.json"
 _LOCK_SECONDS = 3
+
+
+class _Result(BaseModel):
+    """What every format of `result.json` has."""
+
+    test: dict[str, float | None]
+    validation: dict[str, float | None]
+    parameters: int
+    train_seconds: float
+    bytes_up: int
+    bytes_down: int
+    failures: list[dict[str, Any]]
+    model_sha256: str
+    data_sha256: str | None
+    versions: dict[str, str]
 
 
 def choose_path(out: str | Path | None, label: str) -> Path:
@@ -97,10 +114,10 @@ class RunFolder:
             self.write(_IDENTITY, text.encode())
         now, then = json.loads(text), self._json(_IDENTITY)
         for name in then:
-            if now.get(name) != then[name]:
+            if name in now and now[name] != then[name]:
                 raise RunError(
                     f"{self.path} cannot be resumed, because {name} has changed from {then[name]} "
-                    f"to {now.get(name)}. It was left as it is."
+                    f"to {now[name]}. It was left as it is."
                 )
 
     def drop_state(self) -> None:
@@ -120,18 +137,27 @@ class RunFolder:
         """With the header. There are none if the run has no such file."""
         if not (self.path / name).exists():
             return []
-        with (self.path / name).open(newline="", encoding="utf-8") as file:
+        with self.reading(name), (self.path / name).open(newline="", encoding="utf-8") as file:
             return list(csv.reader(file))
 
     def history(self) -> dict[str, list[float]]:
         """The columns of `metrics.csv`."""
-        columns = zip(*self.read_rows("metrics.csv"), strict=True)
-        return {name: [float(cell or "nan") for cell in cells] for name, *cells in columns}
+        with self.reading("metrics.csv"):
+            header, *rows = self.read_rows("metrics.csv")
+            columns = zip(header, zip(*rows, strict=True), strict=True)
+            return {name: [float(cell or "nan") for cell in cells] for name, cells in columns}
 
-    def settings(self) -> Settings:
+    def settings(self, changes: Mapping[str, Any] | None = None) -> Settings:
         if not (self.path / _CONFIG).exists():
             raise RunError(f"{self.path} has no {_CONFIG}, so it is not a run's folder.")
-        return Settings.parse(read_toml(self.path / _CONFIG))
+        stored = read_toml(self.path / _CONFIG)
+        config = stored | dict(changes or {})
+        if is_format_1(stored):
+            config = config_of_format_1(config, self.finished)
+        # A default in its place would pass for the run's own value.
+        if lost := set(setting_names()) - set(config):
+            raise RunError(f"{self.path / _CONFIG} is damaged: it lacks {min(lost)}.")
+        return Settings.parse(config)
 
     def write(self, name: str, content: bytes) -> None:
         write_whole(self.path / name, content)
@@ -156,18 +182,29 @@ class RunFolder:
         if not self.finished:
             raise RunError(f"{self.path} has no result.json, so it is not a finished run's folder.")
         result = self._json("result.json")
-        if result["format"] > FORMAT:
-            raise RunError(f"{self.path} has format {result['format']}; upgrade fedkanecoc.")
+        with self.reading("result.json"):
+            if result["format"] > FORMAT:
+                raise RunError(f"{self.path} has format {result['format']}; upgrade fedkanecoc.")
+            _Result.model_validate(result, strict=True)
         return result
 
     def analysis(self) -> dict[str, Any]:
         return self._json("analysis.json")
 
     def _json(self, name: str) -> dict[str, Any]:
+        with self.reading(name):
+            return dict(json.loads((self.path / name).read_bytes()))
+
+    @contextmanager
+    def reading(self, name: str) -> Iterator[None]:
+        """A damaged file may hold anything, so any error in the block is put down to this one."""
         try:
-            return json.loads((self.path / name).read_bytes())
-        except ValueError as error:
-            raise RunError(f"{self.path / name} is damaged: {error}") from error
+            yield
+        except (RunError, OSError, MemoryError):
+            raise
+        except Exception as error:
+            cause = f"{type(error).__name__}: {' '.join(str(error).split())[:200]}"
+            raise RunError(f"{self.path / name} is damaged ({cause}).") from error
 
 
 def _holds_anything(folder: Path) -> bool:

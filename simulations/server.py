@@ -35,11 +35,10 @@ class Server:
         if settings.dropout or settings.stragglers:
             self.link = UnreliableLink(federation.grid, workers, settings.timeout, settings)
         quorum = Quorum(settings.quorum, on_failure, patience=settings.timeout)
-        self.sums = SumCollector(self.link, self.nodes, self.config(), quorum)
+        self.sums = SumCollector(self.link, self.nodes, self.config(settings), quorum)
 
-    def config(self, **more: Any) -> ConfigRecord:
-        settings = json.dumps(self.settings.to_dict())
-        return ConfigRecord({keys.SETTINGS: settings, **self._common, **more})
+    def config(self, settings: Settings, **more: Any) -> ConfigRecord:
+        return ConfigRecord({keys.SETTINGS: json.dumps(settings.to_dict()), **self._common, **more})
 
     def add_traffic(self, row: dict[str, Any]) -> None:
         """The sums since the last row count towards this one."""

@@ -38,7 +38,7 @@ def _serve(grid: Grid, context: Context, reporter: LogReporter) -> RunFolder:
     explicit = _explicit_values(grid, context)
     out, resume = explicit.pop("out", None), explicit.pop("resume", None)
     if resume:
-        explicit = RunFolder(Path(resume)).settings().to_dict() | explicit
+        explicit = RunFolder(Path(resume)).settings(explicit).to_dict()
     settings, federation = _gather(grid, explicit | {"engine": "flower"})
     folder = RunFolder(Path(resume) if resume else choose_path(out, label_of(settings)))
     if federation.deployed:

@@ -6,14 +6,13 @@ from functools import partial
 
 from fedkanecoc import plugins
 from fedkanecoc.errors import RunError
+from fedkanecoc.fitting.step_sizes import USUAL_MOMENTUM, WITH_MOMENTUM, with_step_sizes
 from fedkanecoc.models.classifier import Weights
 from fedkanecoc.settings import Settings
 from fedkanecoc.training.objectives import Objective, Proximal, Scaffold
 from strategies.aggregation import Aggregator, RunningMean
 from strategies.robust import RULES, RobustAggregator
 from strategies.server_optimizers import Rule, adam, momentum, yogi
-
-_USUAL_MOMENTUM = 0.9
 
 
 @dataclass(frozen=True)
@@ -26,7 +25,7 @@ class Parts:
 
 
 def make_parts(settings: Settings) -> Parts:
-    parts = _named_parts(settings)
+    parts = _named_parts(with_step_sizes(settings, None))
     if rule := RULES.get(settings.aggregator):
         if parts.objective and parts.objective.remembers:
             raise RunError(
@@ -42,9 +41,9 @@ def _named_parts(settings: Settings) -> Parts:
     if ":" in name:
         return _own_parts(settings)
     if beta == "auto":
-        beta = _USUAL_MOMENTUM if name in ("fedavgm", "fedadam", "fedyogi") else 0
+        beta = USUAL_MOMENTUM if name in WITH_MOMENTUM else 0
     if adaptive := {"fedadam": adam, "fedyogi": yogi}.get(name):
-        return Parts(rule=adaptive(settings.server_rate, beta))
+        return Parts(rule=adaptive(float(settings.server_rate), beta))
     objective = {"fedprox": Proximal, "scaffold": Scaffold}.get(name)
     return Parts(objective, rule=momentum(beta) if beta else None)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from flwr.app import ConfigRecord, Message, MessageType, RecordDict
 from pydantic import TypeAdapter
@@ -14,29 +15,43 @@ from strategies.exchange import Link
 from strategies.quorum import Nodes, Quorum
 
 
-def ask_schema(link: Link, nodes: Sequence[int], config: ConfigRecord) -> Schema:
+class Description(NamedTuple):
+    schema: Schema
+    left_out: dict[str, str]  # columns, each with the reason
+
+
+def ask_schema(
+    link: Link, nodes: Sequence[int], config: ConfigRecord, crop: int = 0
+) -> Description:
     """All must answer, or the classes of one might be missing from the codebook."""
     kind, content = f"{MessageType.QUERY}.{keys.SCHEMA}", RecordDict({keys.CONFIG: config})
 
     def send(asked: Nodes) -> Iterator[Message]:
         return link.exchange([Message(content, n, kind, group_id="0") for n in asked.values()], 1)
 
-    def read(client: int, reply: RecordDict) -> Schema:
-        return TypeAdapter(Schema).validate_json(str(reply[keys.CONFIG][keys.SCHEMA]))
+    def read(client: int, reply: RecordDict) -> Description:
+        schema, left_out = (str(reply[keys.CONFIG][key]) for key in (keys.SCHEMA, keys.LEFT_OUT))
+        return Description(
+            TypeAdapter(Schema).validate_json(schema),
+            TypeAdapter(dict[str, str]).validate_json(left_out),
+        )
 
     everyone = dict(enumerate(nodes))
     quorum = Quorum(1, lambda _: None, patience=link.timeout)
     answers = quorum.answers(0, everyone, send(everyone), read, send)
-    return merge([schema for _, schema in answers])
+    return merge([description for _, description in answers], crop)
 
 
-def merge(schemas: Sequence[Schema]) -> Schema:
-    """All classes, all channels, and the widest range of values."""
-    first = schemas[0]
+def merge(descriptions: Sequence[Description], crop: int = 0) -> Description:
+    """All classes, all channels, the widest range of values, and the columns that no node leaves
+    out. If the nodes crop differently, the model gets the run's `crop`."""
+    schemas = [description.schema for description in descriptions]
+    left_out = {name: why for each in descriptions for name, why in each.left_out.items()}
+    unwanted, first = set(map(plain, left_out)), schemas[0]
     for client, schema in enumerate(schemas):
-        if odd := set(map(plain, schema.columns)) ^ set(map(plain, first.columns)):
+        if odd := (set(map(plain, schema.columns)) ^ set(map(plain, first.columns))) - unwanted:
             raise RunError(f"Only one of the clients 0 and {client} has the column {min(odd)!r}.")
-        if schema.shape[:2] != first.shape[:2]:
+        if not first.columns and schema.shape[:2] != first.shape[:2]:
             raise RunError(
                 f"Clients 0 and {client} have images of {first.shape} and {schema.shape}."
             )
@@ -45,5 +60,18 @@ def merge(schemas: Sequence[Schema]) -> Schema:
     if len(classes) > MAX_CLASSES:
         raise RunError(f"The clients have {len(classes)} classes; the limit is {MAX_CLASSES}.")
     lows, highs = zip(*(schema.value_range for schema in schemas), strict=True)
-    shape = max(schema.shape for schema in schemas)
-    return replace(first, shape=shape, class_names=classes, value_range=(min(lows), max(highs)))
+    columns = tuple(name for name in first.columns if plain(name) not in unwanted)
+    if first.columns and not columns:
+        raise RunError("Each column is left out by one of the clients.")
+    crop_alike = len({schema.crop for schema in schemas}) == 1
+    merged = replace(
+        first,
+        shape=(len(columns),) if columns else max(schema.shape for schema in schemas),
+        class_names=classes,
+        value_range=(min(lows), max(highs)),
+        crop=first.crop if crop_alike else (crop, crop),
+        source_side=first.source_side if crop_alike else 0,
+        can_turn=all(schema.can_turn for schema in schemas),
+        columns=columns,
+    )
+    return Description(merged, left_out)

@@ -89,8 +89,12 @@ def _check(sums: Sums, like: Sums) -> None:
 def _counts_and_squares(name: str, sums: Tensor) -> tuple[Tensor, Tensor]:
     """The parts that count rows, and those that no rows can make negative."""
     nothing = torch.zeros(0)
-    if name in ("classes", "weight", "confusion", "confidences"):
+    if name in ("classes", "weight", "confusion", "confidences", "distances", "unfamiliar"):
         return sums, nothing
+    if name == "histogram":
+        return sums.sum(1).max(), sums
+    if name == "traits":
+        return sums[0, 0], sums.diagonal()
     if name == "powers":
         return sums[0].max(), sums[::2]
     if name == "maps" or name.startswith("gram."):

@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -7,6 +8,7 @@ import torch
 from flwr.app import Context, RecordDict
 from PIL import Image
 from sklearn.datasets import load_wine
+from typer.testing import CliRunner
 
 from clients.node import SimulatedNode
 from fedkanecoc.codes.codebooks import make_codebook
@@ -14,6 +16,7 @@ from fedkanecoc.fitting.pooled import PooledRows
 from fedkanecoc.fitting.start import fit_start
 from fedkanecoc.models.classifier import Classifier
 from fedkanecoc.models.spec import ModelSpec
+from simulations.cli import app
 from simulations.configuration import resolve
 from simulations.engines import start_run
 from simulations.reports.progress import Reporter
@@ -139,3 +142,14 @@ def command(*arguments, cwd, **options):
         timeout=240,
         **options,
     )
+
+
+def call(*arguments, stdout_only=False):
+    """What the command prints, when it is run in this process."""
+    done = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    assert done.exit_code == 0, done.output
+    return done.stdout if stdout_only else done.output
+
+
+def evaluated(*arguments):
+    return json.loads(call("evaluate", *arguments, "--json", stdout_only=True))

@@ -27,6 +27,13 @@ def read_archive(path: Path) -> dict[str, Split]:
     return splits
 
 
+def read_archive_sites(path: Path) -> np.ndarray | None:
+    """Those of the training split."""
+    with _opened(path) as archive:
+        keys = [key for key in ("train_sites", "training_sites", "sites") if key in archive]
+        return archive[keys[0]].ravel().astype(str) if keys else None
+
+
 def read_archive_images(path: Path) -> np.ndarray:
     """Those to predict: `images`, or else the test split."""
     with _opened(path) as archive:
@@ -66,7 +73,13 @@ def _split(archive: Mapping[str, np.ndarray], prefix: str) -> Split:
         raise RunError(f"{prefix}labels has {labels.size} labels for {len(images)} images{several}")
     if labels.dtype.kind == "f" and not np.isfinite(labels).all():
         raise RunError(f"{prefix}labels lacks the label of row {np.isfinite(labels).argmin()}")
-    sites = archive.get(f"{prefix}sites")
-    if sites is not None and sites.size != len(images):
-        raise RunError(f"{prefix}sites has {sites.size} sites for {len(images)} images")
-    return Split(images, *(x.ravel().astype(str) for x in (labels, sites) if x is not None))
+    sites, patients = (_names(archive, prefix + key, len(images)) for key in ("sites", "patients"))
+    return Split(images, labels.ravel().astype(str), sites, patients)
+
+
+def _names(archive: Mapping[str, np.ndarray], key: str, count: int) -> np.ndarray | None:
+    if key not in archive:
+        return None
+    if archive[key].size != count:
+        raise RunError(f"{key} has {archive[key].size} names for {count} images")
+    return archive[key].ravel().astype(str)

@@ -5,6 +5,7 @@ import importlib.util
 import re
 import runpy
 import tempfile
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -15,8 +16,13 @@ from fedkanecoc.schema import Schema
 _CONNECT_SECONDS, _READ_SECONDS = 4, 60
 # A cell or a patch of skin has no up or left. A chest, an organ or a digit has.
 _WITHOUT_ORIENTATION = {"bloodmnist", "dermamnist", "pathmnist", "tissuemnist"}
-# What was cut from the source photographs. The published images, of up to 224 pixels, are cut.
-_CROPS = {"bloodmnist": (200, 225)}
+# How the source images were cut before they were resized.
+_CUTS: dict[str, dict[str, Any]] = {
+    "bloodmnist": {"crop": (200, 225), "source_side": 360},
+    "octmnist": {"cut_square": True},
+    "pneumoniamnist": {"cut_square": True},
+    "retinamnist": {"cut_square": True},
+}
 
 SIZES = (28, 64, 128, 224)
 
@@ -44,16 +50,25 @@ def known_schema(path: Path, shape: tuple[int, ...]) -> Schema | None:
     """If the file is named as one of the sets."""
     if (name := re.sub(r"_\d+$", "", path.stem)) not in supported_names():
         return None
-    names, crop = tuple(catalogue()[name]["label"].values()), _CROPS.get(name, (0, 0))
-    return Schema(shape, names, crop=crop, can_turn=name in _WITHOUT_ORIENTATION)
+    names = tuple(catalogue()[name]["label"].values())
+    return Schema(shape, names, can_turn=name in _WITHOUT_ORIENTATION, **_CUTS.get(name, {}))
+
+
+def schema_for(path: Path, schema: Schema) -> Schema:
+    """How to read this file for a model of `schema`. The images of a set are cut already."""
+    is_a_set = path.suffix.lower() == ".npz" and known_schema(path, schema.shape)
+    return replace(schema, crop=(0, 0), source_side=0) if is_a_set else schema
+
+
+def file_of(name: str, image_size: int, folder: Path) -> Path:
+    return folder / (f"{name}.npz" if image_size == 28 else f"{name}_{image_size}.npz")
 
 
 def fetch(name: str, image_size: int, folder: Path) -> Path:
     """The set's file. One that is already there is used as it is, whatever its checksum."""
-    suffix = "" if image_size == 28 else f"_{image_size}"
-    path = folder / f"{name}{suffix}.npz"
+    path = file_of(name, image_size, folder)
     if not path.exists():
-        entry = catalogue()[name]
+        entry, suffix = catalogue()[name], path.stem.removeprefix(name)
         download(entry[f"url{suffix}"], entry[f"MD5{suffix}"], path)
     return path
 

@@ -2,19 +2,21 @@
 
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
-from fedkanecoc.data.names import plain
-from fedkanecoc.data.splits import Split, split_named
+from fedkanecoc.data.layouts import read_levels
+from fedkanecoc.data.names import PATIENT_WORDS, words_of
+from fedkanecoc.data.splits import Split
 from fedkanecoc.errors import RunError
 
 MAX_FILES = 1_000_000
 
 _IMAGES = re.compile(r"avif|bmp|gif|jfif|jp2|jpe?g|pgm|png|ppm|tiff?|webp")
 _OTHER_IMAGES = re.compile(r"czi|dcm|dicom|hei[cf]|lsm|mh[ad]|nd2|ndpi|nii|nrrd|svs")
-_NO_CLASS = re.compile(r"(image|img|mask|label|annotation)s?|(patient|subject|case|slide)[\W_]*\d+")
+_PATIENT_IN_NAME = re.compile(rf"\b({PATIENT_WORDS}|subj?) (?:id )?(\d+)")
 
 
 def find_images(root: Path) -> list[str]:
@@ -39,49 +41,31 @@ def find_images(root: Path) -> list[str]:
     return files
 
 
-def read_folder(root: Path, expect_sites: bool) -> dict[str, Split]:
-    """The layout is `[split/][site/]class/image`, and site and split may change places.
-    The examples are the files' paths."""
+def read_folder(root: Path, layout: str, classes: Sequence[str]) -> dict[str, Split]:
+    """The examples are the files' paths. `layout` and `classes` are as in `read_levels`."""
     files = find_images(root)
-    levels = [Path(file).parts[len(root.parts) : -1] for file in files]
-    depth = max(map(len, levels))
-    for file, own in zip(files, levels, strict=True):
-        if not 0 < len(own) == depth:
-            deepest = files[[len(own) for own in levels].index(depth)]
-            raise RunError(
-                f"{file} is not in a class folder" + f", as deep as {deepest}" * bool(depth)
-            )
-    *above, labels = np.array(levels).T
-    splits = np.full(len(files), "train")
-    for level, names in enumerate(above):
-        found = {name: _split_in(name) for name in map(str, set(names))}
-        if any(found.values()):
-            if odd := [name for name, split in found.items() if not split]:
-                raise RunError(f"{min(odd)} lies beside the splits, and is not train, val or test")
-            splits = np.array([found[name] for name in above.pop(level)])
-            break
-    if len(above) > 1 or any(map(split_named, set(labels))):
-        raise RunError(f"{files[0]} does not fit the layout [split/][site/]class/image")
-    if all(_NO_CLASS.fullmatch(plain(name)) for name in set(labels)):
-        raise RunError(f"{files[0]} should lie right in its class folder, and {labels[0]} is none")
-    if above and not expect_sites:
-        _check_sites(above[0], labels)
-    return Split(np.array(files, object), labels, *above).divide(splits)
+    folders = [Path(file).parts[len(root.parts) : -1] for file in files]
+    depth = max(map(len, folders))
+    for file, own in zip(files, folders, strict=True):
+        if not depth:
+            raise RunError(f"{file} is not in a class folder")
+        if len(own) < depth:
+            deepest = files[[len(own) for own in folders].index(depth)]
+            raise RunError(f"{file} is not in a class folder, as deep as {deepest}")
+    levels = read_levels(np.array(folders).T, layout, classes)
+    patients = levels.get("patient", _patients_in_names(files))
+    rows = Split(np.array(files, object), levels["class"], levels.get("site"), patients)
+    return rows.divide(levels.get("split", np.full(len(files), "train")))
 
 
-def _split_in(name: str) -> str | None:
-    """As in `seg_train`."""
-    return next(filter(None, map(split_named, re.split(r"[\W_]+", name))), None)
-
-
-def _check_sites(sites: np.ndarray, labels: np.ndarray) -> None:
-    pairs = set(zip(sites, map(plain, labels), strict=True))
-    if len(set(sites)) > 1 and len(pairs) == len({label for _, label in pairs}):
-        raise RunError(
-            "no two of its folders have a subfolder of one name, so they may be class/patient and "
-            "not site/class. Put images right into their class folder, or for sites add "
-            "--partition natural"
-        )
+def _patients_in_names(files: list[str]) -> np.ndarray | None:
+    """As in `patient12_left.png`. A file that names none is a patient of its own."""
+    matches = [_PATIENT_IN_NAME.search(words_of(os.path.basename(file))) for file in files]
+    if not any(matches):
+        return None
+    return np.array(
+        [match[2] if match else file for match, file in zip(matches, files, strict=True)]
+    )
 
 
 def _refuse(error: OSError) -> None:

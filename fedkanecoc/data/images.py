@@ -1,132 +1,157 @@
-"""From image files and arrays of any kind to the 8-bit images of a schema."""
+"""From image files and arrays of any kind to the 8-bit images of a schema.
 
-from collections.abc import Iterator
+Examples are paths, or an array of rows x height x width x channels.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from dataclasses import replace
 
 import numpy as np
 from joblib import cpu_count
 from PIL import Image, ImageOps
 
-from fedkanecoc.errors import RunError
+from fedkanecoc.data.depths import EIGHT_BITS, extent_of, to_levels
+from fedkanecoc.data.image_files import opened
 from fedkanecoc.schema import Schema
 
-_EIGHT_BITS = (0, 255)
+# From the size of an image to the sides of central squares to cut from it; 0 for all of it.
+Cuts = Callable[[tuple[int, int], Schema], list[int]]
+
 _FILES_PER_TASK = 16
-
-
-def range_of(examples: np.ndarray) -> tuple[float, float]:
-    """The values to spread over 256 levels."""
-    return _range(*_extent(examples) or (*_EIGHT_BITS, True))
+_SAME_SIZE = 0.03  # how much photographs from one camera differ
+_RARE = 0.01  # a share of images or pixels that is too small to make a set a colour one
 
 
 def conform(examples: np.ndarray, schema: Schema) -> np.ndarray:
-    """`examples` are paths, or rows x height x width x channels."""
-    if not len(examples):
-        return np.zeros((0, *schema.shape), np.uint8)
-    files = examples.dtype == object
-    if not (files and schema.value_range == _EIGHT_BITS) and (extent := _extent(examples)):
-        _check_range(*extent, schema.value_range)
-    if files:
-        pieces = np.array_split(examples, len(examples) // _FILES_PER_TASK + 1)
-        with ThreadPoolExecutor(cpu_count()) as pool:
-            return np.concatenate(list(pool.map(lambda paths: _decode(paths, schema), pieces)))
-    images = _levels(examples, schema.value_range)
-    if images.shape[1:] == schema.shape:
-        return images
-    pictures = (Image.fromarray(x[..., 0] if x.shape[-1] == 1 else x) for x in images)
-    return np.stack([_fitted(picture, schema) for picture in pictures])
+    """Framed as training images are."""
+    return _conform(examples, schema, _training_cut)[:, 0]
 
 
-def _decode(paths: np.ndarray, schema: Schema) -> np.ndarray:
-    images = np.empty((len(paths), *schema.shape), np.uint8)
-    for row, path in enumerate(paths):
-        with _opened(path) as file:
-            picture = ImageOps.exif_transpose(file)
-            if _is_deep(picture):
-                # If the model knows no depth, each file goes by its own: no record may decide
-                # how another is read, or privacy noise would not cover it.
-                pixels, known = _pixels(picture), schema.value_range
-                own = range_of(pixels) if known == _EIGHT_BITS else known
-                picture = Image.fromarray(_levels(pixels, own))
-            images[row] = _fitted(picture, schema)
+def framings(examples: np.ndarray, schema: Schema) -> np.ndarray:
+    """Rows x framings x height x width x channels: each way in which an image may show what the
+    training images showed, the likeliest first. One with fewer ways repeats some."""
+    return _conform(examples, schema, _possible_cuts)
+
+
+def join_framings(parts: Sequence[np.ndarray]) -> np.ndarray:
+    most = max(part.shape[1] for part in parts)
+    return np.concatenate([part.repeat(most // part.shape[1], axis=1) for part in parts])
+
+
+def described(examples: np.ndarray, schema: Schema) -> Schema:
+    """With the range of these examples' values, and the size of any that are to be cropped."""
+    extent = extent_of(_deep_images(examples, schema))
+    schema = replace(schema, value_range=extent.value_range() if extent else EIGHT_BITS)
+    if examples.dtype == object and schema.crop[0]:
+        side = int(np.median([_short_side(path) for path in examples]))
+        schema = replace(schema, source_side=side if side >= schema.crop[1] else 0)
+    return schema
+
+
+def is_grey(*parts: np.ndarray) -> bool:
+    """Of RGB images. A mark on one of them does not count."""
+    shares = np.concatenate([(x != x[..., :1]).any(axis=3).mean(axis=(1, 2)) for x in parts])
+    few_images = np.count_nonzero(shares) <= max(1, _RARE * len(shares))
+    return bool(few_images and shares.mean() < _RARE)
+
+
+def _training_cut(size: tuple[int, int], schema: Schema) -> list[int]:
+    side, least = schema.crop
+    if schema.cut_square:
+        return [min(size)]
+    return [side if min(size) >= least else 0]
+
+
+def _possible_cuts(size: tuple[int, int], schema: Schema) -> list[int]:
+    """An image of another size than the sources may be a resized copy of one, or have been cut
+    already, or show a wider or narrower field at their scale."""
+    if not schema.source_side:
+        return _training_cut(size, schema)
+    side, scale = schema.crop[0], min(size) / schema.source_side
+    if abs(scale - 1) < _SAME_SIZE:
+        return _training_cut(size, schema) * 3
+    resized, [as_in_training] = max(1, round(side * scale)), _training_cut(size, schema)
+    # An image that is too small for the crop has more likely been cut.
+    return [resized, 0, as_in_training] if as_in_training else [0, resized, 0]
+
+
+def _conform(examples: np.ndarray, schema: Schema, cuts: Cuts) -> np.ndarray:
+    count = len(cuts((1, 1), schema))
+    are_files = examples.dtype == object
+    each_by_itself = are_files and schema.value_range == EIGHT_BITS
+    if not each_by_itself and (extent := extent_of(_deep_images(examples, schema))):
+        extent.check(schema.value_range)
+    if not are_files and examples.shape[1:] == schema.shape:
+        return to_levels(examples, schema.value_range)[:, None]
+    images = np.empty((len(examples), count, *schema.shape), np.uint8)
+
+    def fill(start: int) -> None:
+        for row in range(start, min(start + _FILES_PER_TASK, len(examples))):
+            if are_files:
+                picture = _read(examples[row], schema)
+            else:
+                picture = _as_picture(to_levels(examples[row], schema.value_range))
+            sides = cuts(picture.size, schema)
+            fitted = {side: _fitted(picture, side, schema) for side in set(sides)}
+            images[row] = [fitted[side] for side in sides]
+
+    with ThreadPoolExecutor(cpu_count()) as pool:
+        list(pool.map(fill, range(0, len(examples), _FILES_PER_TASK)))
     return images
 
 
-def _fitted(picture: Image.Image, schema: Schema) -> np.ndarray:
-    (height, width, channels), (side, least) = schema.shape, schema.crop
-    if side and min(picture.size) >= least:
+def _read(path: str, schema: Schema) -> Image.Image:
+    with opened(path, schema.full_depth) as image:
+        if isinstance(image, Image.Image):
+            return ImageOps.exif_transpose(image)
+        colours, value_range = _without_opacity(image), schema.value_range
+        # If the model knows no depth, each file goes by its own: no record may decide how
+        # another is read, or privacy noise would not cover it.
+        if value_range == EIGHT_BITS and (own := extent_of([colours])):
+            value_range = own.value_range()
+        levels = to_levels(colours, value_range)
+        if colours.shape != image.shape:
+            opacity = image[..., -1:]
+            levels = np.dstack([levels, to_levels(opacity, (0, float(opacity.max()) or 1))])
+        return _as_picture(levels)
+
+
+def _as_picture(levels: np.ndarray) -> Image.Image:
+    return Image.fromarray(levels[..., 0] if levels.shape[-1] == 1 else levels)
+
+
+def _fitted(picture: Image.Image, side: int, schema: Schema) -> np.ndarray:
+    height, width, channels = schema.shape
+    if side:
         left, top = ((length - side) // 2 for length in picture.size)
         picture = picture.crop((left, top, left + side, top + side))
     if picture.has_transparency_data and channels % 2:
         white = Image.new("RGBA", picture.size, "white")
         picture = Image.alpha_composite(white, picture.convert("RGBA"))
-    picture = picture.convert(("L", "LA", "RGB", "RGBA")[channels - 1])
-    return np.asarray(picture.resize((width, height), Image.Resampling.BILINEAR)).reshape(
-        schema.shape
-    )
+    mode = ("L", "LA", "RGB", "RGBA")[channels - 1]
+    # Colour goes last, as in a folder that turns out to be grey once it has been read.
+    picture = picture.convert("RGB" if mode == "L" and picture.mode != "L" else mode)
+    picture = picture.resize((width, height), Image.Resampling.BILINEAR).convert(mode)
+    return np.asarray(picture).reshape(schema.shape)
 
 
-def _extent(examples: np.ndarray) -> tuple[float, float, bool] | None:
-    """The least and the greatest value, and whether all are whole. Of files, only those with more
-    than 8 bits count."""
-    arrays = _deep_pixels(examples) if examples.dtype == object else [examples]
-    if not (
-        facts := [(x.min(), x.max(), x.dtype.kind != "f" or not (x % 1).any()) for x in arrays]
-    ):
-        return None
-    lows, highs, whole = zip(*facts, strict=True)
-    return float(min(lows)), float(max(highs)), all(whole)
+def _deep_images(examples: np.ndarray, schema: Schema) -> Iterable[np.ndarray]:
+    """Of files, only those with more than 8 bits."""
+
+    def from_files() -> Iterator[np.ndarray]:
+        for path in examples:
+            with opened(path, schema.full_depth) as image:
+                if isinstance(image, np.ndarray):
+                    yield _without_opacity(image)
+
+    return from_files() if examples.dtype == object else examples
 
 
-def _range(low: float, high: float, whole: bool) -> tuple[float, float]:
-    """Whole numbers get the bits that they use, since 16-bit files often hold 12. Others get the
-    range in use."""
-    if (low >= 0 and whole) or low == high:
-        return 0, 2 ** max(8, int(high).bit_length()) - 1
-    return low, high
+def _without_opacity(pixels: np.ndarray) -> np.ndarray:
+    return pixels[..., :-1] if pixels.shape[-1] in (2, 4) else pixels
 
 
-def _check_range(low: float, high: float, whole: bool, value_range: tuple[float, float]) -> None:
-    """Values in other units would come out all black or all white."""
-    span, own = value_range[1] - value_range[0], _range(low, high, whole)
-    if high - low > 3 * span or own[1] - own[0] < span / 10:
-        expected = "from {:g} to {:g}".format(*value_range)
-        raise RunError(f"its pixels run from {low:g} to {high:g}, and should run {expected}")
-
-
-def _levels(values: np.ndarray, value_range: tuple[float, float]) -> np.ndarray:
-    low, high = value_range
-    if values.dtype == np.uint8 and value_range == _EIGHT_BITS:
-        return values
-    levels = (values.astype(np.float32) - low) * (255 / (high - low))
-    return levels.round().clip(0, 255).astype(np.uint8)
-
-
-def _deep_pixels(paths: np.ndarray) -> Iterator[np.ndarray]:
-    for path in paths:
-        with _opened(path) as picture:
-            if _is_deep(picture):
-                yield _pixels(picture)
-
-
-def _is_deep(picture: Image.Image) -> bool:
-    return picture.mode.startswith(("I", "F"))
-
-
-def _pixels(picture: Image.Image) -> np.ndarray:
-    if not np.isfinite(pixels := np.asarray(picture)).all():
-        raise ValueError("a pixel is not a finite number")
-    return pixels
-
-
-@contextmanager
-def _opened(path: str) -> Iterator[Image.Image]:
-    try:
-        with Image.open(path) as picture:
-            # A phone's JPEG may hold a preview as its second frame.
-            if getattr(picture, "is_animated", False) and picture.format != "MPO":
-                raise ValueError("it has several frames, and 3D images are not supported")
-            yield picture
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise RunError(f"cannot read the image {path}: {error}") from error
+def _short_side(path: str) -> int:
+    with opened(path) as image:
+        return min(image.size if isinstance(image, Image.Image) else image.shape[:2])

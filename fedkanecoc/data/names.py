@@ -11,12 +11,25 @@ from fedkanecoc.errors import RunError
 
 MAX_CLASSES = 500
 
+# Patterns for `words_of` a name.
+PATIENT_WORDS = "patient|subject|participant|person|proband|individual|donor"
+SITE_WORDS = (
+    r"\b(site|hospital|clinic|cent(er|re)|lab|laboratory|ward|institut\w*|university|client|node"
+    r"|scanner|device|vendor)s?\b"
+)
+
 
 def plain(name: str) -> str:
     """The same for all spellings of a name: in any case, spacing and Unicode form, with or
     without a full stop, and 1.0 for 1."""
     text = " ".join(unicodedata.normalize("NFKC", name).casefold().split()).removesuffix(".")
-    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", text)
+    return re.sub(r"^(-?\d+)(\.0+|,00?)$", r"\1", text)
+
+
+def words_of(name: str) -> str:
+    """`PatientID`, `patient_id` and `Patient-Id` all give `patient id`."""
+    parted = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Za-z])(?=[\d#])", " ", name)
+    return " ".join(re.findall(r"[^\W_]+|#", plain(parted)))
 
 
 def distinct(texts: Iterable[str]) -> tuple[str, ...]:

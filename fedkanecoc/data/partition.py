@@ -5,6 +5,7 @@ import heapq
 import numpy as np
 
 from fedkanecoc.data.datasets import load_dataset
+from fedkanecoc.data.groups import link, representatives
 from fedkanecoc.data.splits import Split
 from fedkanecoc.errors import RunError
 from fedkanecoc.seeds import generator
@@ -20,17 +21,34 @@ def count_clients(settings: Settings) -> Settings:
 
 
 def make_shards(train: Split, settings: Settings) -> list[np.ndarray]:
-    """The row numbers of each client, ascending."""
-    clients, labels = settings.clients, train.labels
+    """The row numbers of each client, ascending. A patient's rows go to one client."""
     if settings.partition == "natural":
         if train.sites is None:
             raise RunError(
-                "partition: natural needs sites, from site-column, a level of folders above the "
-                "classes, or train_sites in an npz file."
+                "partition: natural needs sites, from site-column, a level of folders, or "
+                "train_sites in an npz file."
             )
-        return np.split(train.sites.argsort(kind="stable"), np.bincount(train.sites).cumsum()[:-1])
-    if clients > len(labels):
-        raise RunError(f"clients: {clients} is more than the {len(labels)} training rows.")
+        return _rows_by_owner(train.sites)
+    patients = train.patients if settings.split_by == "group" else None
+    groups = np.arange(len(train.labels)) if patients is None else link(patients)
+    labels = train.labels[representatives(groups, train.labels)]
+    if settings.clients > len(labels):
+        raise RunError(
+            f"clients: {settings.clients} is more than the {len(labels)} training "
+            f"{'rows' if patients is None else 'patients'}."
+        )
+    owners = np.empty(len(labels), int)
+    for client, shard in enumerate(_draw_shards(labels, settings)):
+        owners[shard] = client
+    return _rows_by_owner(owners[groups])
+
+
+def _rows_by_owner(owners: np.ndarray) -> list[np.ndarray]:
+    return np.split(owners.argsort(kind="stable"), np.bincount(owners).cumsum()[:-1])
+
+
+def _draw_shards(labels: np.ndarray, settings: Settings) -> list[np.ndarray]:
+    clients = settings.clients
     rng = generator(settings.seed, "partition")
     rows = rng.permutation(len(labels))
     by_class = [rows[labels[rows] == label] for label in np.unique(labels)]
@@ -50,7 +68,7 @@ def make_shards(train: Split, settings: Settings) -> list[np.ndarray]:
     pieces = [_cut(group, share) for group, share in zip(groups, shares, strict=True)]
     shards = [np.concatenate(parts) for parts in zip(*pieces, strict=True)]
     _feed_empty(shards, rng)
-    return [np.sort(shard) for shard in shards]
+    return shards
 
 
 def _cut(rows: np.ndarray, shares: np.ndarray) -> list[np.ndarray]:

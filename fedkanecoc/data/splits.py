@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fedkanecoc.data.copies import number_copies
+from fedkanecoc.data.groups import link, representatives
 from fedkanecoc.errors import RunError
 from fedkanecoc.seeds import generator
 
@@ -21,20 +23,26 @@ _DEAL = ("train", "test", "val", "train", "train", "train", "train", "test", "tr
 
 @dataclass(frozen=True)
 class Split:
-    """A reader gives examples as it found them, and text for labels and sites. In a `Dataset`
-    they are 8-bit images or float64 columns, and class numbers."""
+    """A reader gives examples as it found them, and text for all else. In a `Dataset` the
+    examples are 8-bit images or float64 columns, and the labels are class numbers."""
 
     examples: np.ndarray
     labels: np.ndarray
     sites: np.ndarray | None = None
+    patients: np.ndarray | None = None
+    files: np.ndarray | None = None  # that the examples were decoded from
 
     def take(self, rows: np.ndarray) -> "Split":
-        sites = None if self.sites is None else self.sites[rows]
-        return Split(self.examples[rows], self.labels[rows], sites)
+        return Split(**{name: part[rows] for name, part in vars(self).items() if part is not None})
 
     def divide(self, names: np.ndarray) -> dict[str, "Split"]:
         """By the name of each row's split."""
         return {name: self.take(names == name) for name in SPLITS if (names == name).any()}
+
+
+def join(splits: Sequence[Split]) -> Split:
+    names = [name for name in vars(splits[0]) if all(vars(s)[name] is not None for s in splits)]
+    return Split(**{name: np.concatenate([vars(s)[name] for s in splits]) for name in names})
 
 
 def split_named(text: str) -> str | None:
@@ -42,10 +50,11 @@ def split_named(text: str) -> str | None:
 
 
 def complete(
-    given: Mapping[str, Split], seed: int, wanted: Sequence[str] = SPLITS
+    given: Mapping[str, Split], seed: int, wanted: Sequence[str] = SPLITS, by_group: bool = True
 ) -> dict[str, Split]:
-    """Deals the first split's rows of each class, site by site, to the `wanted` splits that are
-    missing: 7:1:2. Those that are not wanted come back empty."""
+    """Draws the `wanted` splits that are missing from the first one, 7:1:2 within each class and
+    site. `by_group` keeps a patient's rows together, and the copies of an example. Splits that
+    are not wanted come back empty."""
     if "train" in wanted and "train" not in given:
         raise RunError("it has no training split")
     source = next(name for name in SPLITS if name in given)
@@ -53,12 +62,34 @@ def complete(
     splits = dict(given)
     if missing := set(wanted) - set(given):
         deal = np.array([name for name in _DEAL if name in missing | ({source} & set(wanted))])
-        sites = () if pool.sites is None else (pool.sites,)
-        shuffled = generator(seed, "splits").permutation(len(pool.labels))
-        order = np.lexsort((shuffled, *sites, pool.labels))
-        labels = pool.labels[order]
-        place_in_class = np.arange(len(labels)) - labels.searchsorted(labels)
-        splits |= pool.divide(deal[place_in_class % len(deal)][order.argsort()])
+        groups = _groups(pool) if by_group else np.arange(len(pool.labels))
+        splits |= pool.divide(
+            _dealt(pool, representatives(groups, pool.labels), deal, seed)[groups]
+        )
     if set(wanted) - set(splits):
-        raise RunError(f"no class has enough rows for the splits {', '.join(wanted)}")
+        raise RunError(
+            f"no class has enough {'different rows' if pool.patients is None else 'patients'} "
+            f"for the splits {', '.join(wanted)}"
+        )
     return {name: splits[name] if name in wanted else pool.take(np.arange(0)) for name in SPLITS}
+
+
+def independent_counts(rows: Split, classes: int) -> np.ndarray:
+    """For each class, in how many groups it has rows. A group counts like one row in a test."""
+    pairs = np.unique(np.c_[_groups(rows), rows.labels], axis=0)
+    return np.bincount(pairs[:, 1], minlength=classes)
+
+
+def _groups(pool: Split) -> np.ndarray:
+    [copies] = number_copies(pool.examples)
+    return link(copies) if pool.patients is None else link(copies, pool.patients)
+
+
+def _dealt(pool: Split, rows: np.ndarray, deal: np.ndarray, seed: int) -> np.ndarray:
+    """The split of each of these rows. Each class takes the splits of `deal` in turn."""
+    sites = () if pool.sites is None else (pool.sites[rows],)
+    shuffled = generator(seed, "splits").permutation(len(rows))
+    order = np.lexsort((shuffled, *sites, pool.labels[rows]))
+    labels = pool.labels[rows][order]
+    place_in_class = np.arange(len(labels)) - labels.searchsorted(labels)
+    return deal[place_in_class % len(deal)][order.argsort()]

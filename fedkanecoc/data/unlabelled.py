@@ -7,23 +7,24 @@ from pathlib import Path
 import numpy as np
 
 from fedkanecoc.data.archives import read_archive_images
-from fedkanecoc.data.datasets import check_kind, naming
+from fedkanecoc.data.catalogue import schema_for
 from fedkanecoc.data.folders import find_images
-from fedkanecoc.data.images import conform
-from fedkanecoc.data.tables import read_table
+from fedkanecoc.data.images import framings, join_framings
+from fedkanecoc.data.sources import check_kind, naming
+from fedkanecoc.data.tables import read_columns
 from fedkanecoc.errors import RunError
 from fedkanecoc.schema import Schema
 from fedkanecoc.settings import FILE_KINDS
 
 
 def read_inputs(paths: Sequence[Path], schema: Schema) -> tuple[list[str], np.ndarray]:
-    """A name for each example, and the examples. A path is an image, a folder of images, an npz
-    file or a table; a row of the last two is named `file:number`."""
+    """A name for each example, and its `framings`; a table's row has one. A path is an image, a
+    folder of images, an npz file or a table; a row of the last two is named `file:number`."""
     for path in paths:
         if not path.exists():
             raise RunError(f"There is no {path}.")
     names, examples = zip(*_parts(paths, schema), strict=True)
-    return [name for part in names for name in part], np.concatenate(examples)
+    return [name for part in names for name in part], join_framings(examples)
 
 
 def _parts(paths: Sequence[Path], schema: Schema) -> Iterator[tuple[list[str], np.ndarray]]:
@@ -33,13 +34,13 @@ def _parts(paths: Sequence[Path], schema: Schema) -> Iterator[tuple[list[str], n
             with naming(path):
                 check_kind(kind == "table", schema)
                 if kind == "table":
-                    table = read_table(path, schema.columns)
-                    yield [f"{path}:{line}" for line in table.lines], table.values
+                    table = read_columns(path, schema.columns)
+                    yield [f"{path}:{line}" for line in table.lines], table.values[:, None]
                 elif kind == "npz":
-                    images = conform(read_archive_images(path), schema)
+                    images = framings(read_archive_images(path), schema_for(path, schema))
                     yield [f"{path}:{row}" for row in range(len(images))], images
                 else:
                     files += find_images(path) if path.is_dir() else [str(path)]
         if files:
             with naming("the inputs"):
-                yield files, conform(np.array(files, object), schema)
+                yield files, framings(np.array(files, object), schema)

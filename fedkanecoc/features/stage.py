@@ -7,7 +7,6 @@ import torch
 from torch import Tensor, nn
 
 _REACH = 3.5  # the standard deviations of a feature that the grid covers on each side
-_CELLS_PER_PASS = 2**20
 
 
 class FeatureStage(nn.Module):
@@ -29,7 +28,7 @@ class FeatureStage(nn.Module):
         """The features of a pass, before they are put on the grid."""
         raise NotImplementedError
 
-    def least_spread(self) -> Tensor | float:
+    def least_spread(self) -> float:
         """So that rounding in something constant is not magnified."""
         raise NotImplementedError
 
@@ -40,11 +39,12 @@ class FeatureStage(nn.Module):
         self.spread.clamp_(self.least_spread())
 
     def forward(self, examples: Tensor) -> Tensor:
-        places = (
-            (self.measure(batch) - self.centre) / (self.spread * _REACH)
-            for batch in self.passes(examples)
-        )
-        return torch.cat([(x.clamp(-1, 1) * 127.5 + 128).to(torch.uint8) for x in places])
+        levels = (self.levels(batch).clamp(0, 255) for batch in self.passes(examples))
+        return torch.cat([batch.to(torch.uint8) for batch in levels])
+
+    def levels(self, examples: Tensor) -> Tensor:
+        """Of a pass. The grid runs from level 0 to 255, and these may lie beyond it."""
+        return (self.measure(examples) - self.centre) / (self.spread * _REACH) * 127.5 + 128
 
     def off_grid(self, places: np.ndarray, feature: int) -> np.ndarray:
         """The values of a feature at these places of the grid."""
@@ -56,19 +56,3 @@ class FeatureStage(nn.Module):
     def fingerprint(self) -> bytes:
         numbers = torch.cat([buffer.flatten() for buffer in self.buffers()])
         return hashlib.sha256(numbers.cpu().numpy().tobytes()).digest()
-
-
-class Columns(FeatureStage):
-    """A table's columns, in whatever units."""
-
-    def __init__(self, count: int) -> None:
-        super().__init__(count, torch.float64)
-
-    def passes(self, examples: Tensor) -> tuple[Tensor, ...]:
-        return examples.split(_CELLS_PER_PASS // self.count + 1)
-
-    def measure(self, examples: Tensor) -> Tensor:
-        return examples
-
-    def least_spread(self) -> Tensor:
-        return self.centre.abs() * 1e-7 + 1e-150

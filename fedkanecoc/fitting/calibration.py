@@ -6,16 +6,17 @@ import numpy as np
 from scipy.special import log_softmax
 
 from fedkanecoc.models.classifier import Classifier
+from fedkanecoc.models.readings import Reading
 
 TEMPERATURES = 2 ** np.linspace(-5, 5, 81)
 
 
-def calibrate(model: Classifier, logits: np.ndarray, labels: np.ndarray) -> None:
+def calibrate(model: Classifier, reading: Reading, labels: np.ndarray) -> None:
     """Sets the temperature that makes these labels likeliest (Guo et al. 2017), and keeps the
     percentiles of the confidence, to choose a threshold for referral from."""
-    losses = temperature_losses(model.head.class_scores(logits), labels)
+    losses = temperature_losses(model.head.class_scores(reading.logits), labels)
     model.spec = replace(model.spec, temperature=best_temperature(losses, len(labels)))
-    confidence = model.probabilities(logits).max(axis=1)
+    confidence = model.beliefs(reading).max(axis=1)
     percentiles = np.percentile(confidence, range(101)).tolist()
     model.spec = replace(model.spec, confidence_percentiles=tuple(percentiles))
 

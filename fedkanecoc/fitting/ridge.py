@@ -4,13 +4,15 @@ from math import inf, log
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from scipy.linalg.lapack import dpotrf, dpotrs
 from threadpoolctl import ThreadpoolController
 
 from fedkanecoc.errors import RunError
 from fedkanecoc.fitting.sums import STRIP, Sums
+from fedkanecoc.seeds import generator
 
-_STEP = 4
+_STEP, _POWER_STEPS = 4, 10
 # As shares of the rows' weight. Below the least, the float32 rounding of the sums would show.
 _FIRST_PENALTY, _LEAST_PENALTY = 2**-12, 2**-19
 
@@ -20,6 +22,13 @@ class Fit(NamedTuple):
     penalty: float
     coefficients: np.ndarray  # classes x columns
     error: float  # the mean squared error of a row
+    rows: float = 0  # their total weight
+    top_eigenvalue: float = 0  # of the Gram matrix
+
+    @property
+    def explained(self) -> float:
+        """The share of the targets' variance, as in R squared, if the classes weigh alike."""
+        return max(0, 1 - self.error / (1 - 1 / len(self.coefficients)))
 
 
 def solve(sums: Sums) -> Fit:
@@ -55,4 +64,17 @@ def solve(sums: Sums) -> Fit:
             break
     if best.surprise == inf:
         raise RunError("The clients' sums are not those of any rows, so they have no closed form.")
-    return best
+    return best._replace(rows=weight, top_eigenvalue=_top_eigenvalue(sums, width))
+
+
+def _top_eigenvalue(sums: Sums, width: int) -> float:
+    """By power iteration, on the strips."""
+    vector = torch.tensor(generator(0, "eigenvector").standard_normal(width))
+    for _ in range(_POWER_STEPS):
+        vector, product = vector / (vector.norm() or 1), torch.zeros_like(vector)
+        for row in range(0, width, STRIP):
+            strip, end = sums[f"gram.{row}"], row + STRIP
+            product[row:end] += strip @ vector[row:]
+            product[end:] += strip[:, STRIP:].T @ vector[row:end]
+        vector = product
+    return float(vector.norm())

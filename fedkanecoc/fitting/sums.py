@@ -1,6 +1,6 @@
 """The sums over a shard's rows that a fit asks for. Added up, they forget how rows were split."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 import torch
@@ -13,8 +13,11 @@ from fedkanecoc.features.stage import FeatureStage
 from fedkanecoc.fitting.design import Design
 from fedkanecoc.fitting.shard import Shard
 from fedkanecoc.models.classifier import Classifier
+from fedkanecoc.models.familiarity import traits
 
 Sums = Mapping[str, Tensor]
+# Takes the name of a question, and gives the total of its answers in float64.
+Ask = Callable[[str, Classifier, Sums], Sums]
 
 STRIP = 256  # the Gram matrix is symmetric, so only strips from its diagonal on are summed
 _TERMS_PER_PASS = 2**21
@@ -44,6 +47,26 @@ def spread(model: Classifier, shard: Shard, given: Sums) -> Sums:
         features = stage.measure(examples).double()
         powers += torch.stack([features.pow(power).sum(0) for power in range(3)])
     return {"powers": powers}
+
+
+def histogram(model: Classifier, shard: Shard, given: Sums) -> Sums:
+    """Of each column of a table, between `given["edges"]` and beyond them."""
+    assert model.features
+    edges = given["edges"].to(model.device, torch.float64).contiguous()
+    columns, bins = len(edges), edges.shape[1] + 1
+    offsets = torch.arange(columns, device=model.device).unsqueeze(1) * bins
+    counts = edges.new_zeros(columns * bins)
+    for rows in passes(model.features, shard):
+        places = torch.searchsorted(edges, rows.T.contiguous()) + offsets
+        counts += places.flatten().bincount(minlength=len(counts))
+    return {"histogram": counts.view(columns, bins).cpu()}
+
+
+def trait_moments(model: Classifier, shard: Shard, given: Sums) -> Sums:
+    """What `Familiarity.fit` takes."""
+    batches = shard.inputs(model).split(_TERMS_PER_PASS // model.spec.inputs + 1)
+    padded = (functional.pad(traits(model.spec, batch), (1, 0), value=1) for batch in batches)
+    return {"traits": torch.as_tensor(sum(rows.T @ rows for rows in padded))}
 
 
 def products(model: Classifier, shard: Shard, given: Sums) -> Sums:

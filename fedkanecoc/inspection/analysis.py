@@ -7,13 +7,14 @@ import numpy as np
 from fedkanecoc.inspection.verdicts import verdicts
 from fedkanecoc.metrics import confusion
 from fedkanecoc.models.classifier import Classifier
+from fedkanecoc.models.readings import Reading
 
 _REFERRED = np.arange(0, 51, 2) / 100
 _CONFIDENCE_BINS = 10
 
 
-def analyse(model: Classifier, logits: np.ndarray, labels: np.ndarray) -> dict[str, Any]:
-    said = verdicts(model, logits)
+def analyse(model: Classifier, reading: Reading, labels: np.ndarray) -> dict[str, Any]:
+    said = verdicts(model, reading)
     right = said.classes == labels
     surest_first = right[np.argsort(-said.confidence, kind="stable")]
     kept = np.ceil(np.round((1 - _REFERRED) * len(labels), 6)).astype(int)
@@ -25,7 +26,7 @@ def analyse(model: Classifier, logits: np.ndarray, labels: np.ndarray) -> dict[s
         "calibration_error": np.abs(np.bincount(bins, said.confidence - right)).sum() / len(labels),
     }
     if model.spec.codebook:
-        wrong = (logits > 0) != (np.array(model.spec.codebook)[labels] > 0)
+        wrong = (reading.logits > 0) != (np.array(model.spec.codebook)[labels] > 0)
         counts = wrong.sum(axis=1)
         facts |= {
             "codebook": model.spec.codebook,

@@ -37,7 +37,7 @@ class Occlusion:
     def logits(self, example: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """As they are, and regions x logits with each region hidden."""
         hidden = np.eye(self.count + 1, self.count, -1, bool)
-        logits = self.model.logits(self._hide(example, hidden))
+        logits = self._logits(self._hide(example, hidden))
         return logits[0], logits[1:]
 
     def support(self, example: np.ndarray, label: int) -> np.ndarray:
@@ -58,17 +58,23 @@ class Occlusion:
     ) -> Faithfulness:
         """On other examples than those behind `maps`. The maps are those of the class that the
         model predicts, so the labels only score."""
-        predicted = self.model.predict_proba(examples).argmax(axis=1)
+        predicted = self._predict(examples)
         own = np.array([self.support(*pair) for pair in zip(examples, predicted, strict=True)])
 
         def accuracy(merit: np.ndarray) -> float:
             hidden = (-merit).argsort().argsort() < max(1, round(_HIDDEN_SHARE * self.count))
-            said = self.model.predict_proba(self._hide(examples, hidden)).argmax(axis=1)
+            said = self._predict(self._hide(examples, hidden))
             return float(np.mean(said == labels))
 
         by_chance = float(np.mean([accuracy(rng.random(own.shape)) for _ in range(5)]))
         whole = float(np.mean(predicted == labels))
         return Faithfulness(whole, accuracy(own), accuracy(maps[predicted]), by_chance)
+
+    def _logits(self, examples: np.ndarray) -> np.ndarray:
+        return self.model.read(examples[:, None]).logits
+
+    def _predict(self, examples: np.ndarray) -> np.ndarray:
+        return self.model.head.class_scores(self._logits(examples)).argmax(axis=1)
 
     def _hide(self, examples: np.ndarray, hidden: np.ndarray) -> np.ndarray:
         return np.where(hidden[:, self.regions], self.cover, examples)

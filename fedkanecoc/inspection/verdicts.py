@@ -6,18 +6,27 @@ import numpy as np
 
 from fedkanecoc.errors import RunError
 from fedkanecoc.models.classifier import Classifier
+from fedkanecoc.models.readings import Reading
 
 
 class Verdicts(NamedTuple):
     classes: np.ndarray
     confidence: np.ndarray  # the calibrated probability of that class
     margin: np.ndarray  # its lead over the runner-up in decoding, as log-odds before calibration
+    unfamiliar: np.ndarray
+    doubtful: np.ndarray
+
+    def referred(self, threshold: float) -> np.ndarray:
+        return (self.confidence < threshold) | self.doubtful
 
 
-def verdicts(model: Classifier, logits: np.ndarray) -> Verdicts:
-    scores = model.head.class_scores(logits)
+def verdicts(model: Classifier, reading: Reading) -> Verdicts:
+    scores = model.head.class_scores(reading.logits)
     second, best = np.sort(scores, axis=1)[:, -2:].T
-    return Verdicts(scores.argmax(axis=1), model.probabilities(logits).max(axis=1), best - second)
+    confidence = model.beliefs(reading).max(axis=1)
+    return Verdicts(
+        scores.argmax(axis=1), confidence, best - second, reading.unfamiliar, reading.doubtful
+    )
 
 
 def referral_threshold(model: Classifier, share: float) -> float:

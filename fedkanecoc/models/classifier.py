@@ -9,10 +9,15 @@ from torch import Tensor, nn
 
 from fedkanecoc.codes.decoding import softmax
 from fedkanecoc.errors import RunError
+from fedkanecoc.features.columns import Columns
 from fedkanecoc.features.filters import FilterBank
-from fedkanecoc.features.stage import Columns, FeatureStage
+from fedkanecoc.features.stage import FeatureStage
+from fedkanecoc.hardware import standard_torch
 from fedkanecoc.models.bank import BitBank
+from fedkanecoc.models.examples import as_framings
+from fedkanecoc.models.familiarity import Familiarity, traits
 from fedkanecoc.models.heads import EcocHead, SoftmaxHead
+from fedkanecoc.models.readings import Reading, choose_framing
 from fedkanecoc.models.refinement import later_grid
 from fedkanecoc.models.spec import ModelSpec
 
@@ -38,6 +43,7 @@ class Classifier(nn.Module):
             if spec.codebook
             else SoftmaxHead(len(spec.class_names))
         )
+        self.familiarity = Familiarity(spec) if spec.has_familiarity else None
         widths = [spec.inputs, *spec.hidden, self.head.outputs]
         self.bank = BitBank(self.head.networks, widths, rng, spec.kan, **_layer_options(spec))
 
@@ -62,7 +68,8 @@ class Classifier(nn.Module):
 
     def frozen(self) -> dict[str, Tensor]:
         """What is fitted once, and shared by all bits."""
-        return dict(self.features.named_buffers("features")) if self.features else {}
+        parts = {"features": self.features, "familiarity": self.familiarity}
+        return {k: v for name, part in parts.items() if part for k, v in part.named_buffers(name)}
 
     def select(self, bits: slice) -> "Classifier":
         """Some of the bits, as a model that shares their weights with this one."""
@@ -84,30 +91,64 @@ class Classifier(nn.Module):
         passes = inputs.split(_INPUTS_PER_PASS // self.spec.inputs + 1)
         return torch.cat([self.bank(batch) for batch in passes]).cpu().numpy()
 
-    def logits(self, examples: np.ndarray) -> np.ndarray:
-        """For images of 0 to 255, or rows of numbers. A DataFrame's columns go by name."""
-        columns, shape = list(self.spec.columns), self.spec.shape
-        if columns and hasattr(examples, "columns"):
-            if absent := set(columns) - set(examples.columns):
-                raise RunError(f"The model takes the column {min(absent)!r} too.")
-            examples = examples[columns]
-        examples = np.asarray(examples, np.float64 if columns else None)
-        if examples.shape[1:] != shape or not (columns or examples.dtype == np.uint8):
-            raise RunError(
-                f"The model takes {'rows' if columns else 'uint8 images'} of the shape {shape}, "
-                f"not {examples.dtype} of {examples.shape[1:]}."
-            )
-        if columns and not np.isfinite(examples).all():
-            raise RunError(
-                f"Row {np.isfinite(examples).all(axis=1).argmin()} has a value that is not finite."
-            )
-        return self.bank_logits(self.inputs(torch.as_tensor(examples.copy(), device=self.device)))
+    def distances(self, examples: np.ndarray, inputs: Tensor) -> np.ndarray:
+        """Of examples from the training rows, given their `inputs`; 0 if it does not know."""
+        if not self.familiarity:
+            return np.zeros(len(examples))
+        if isinstance(self.features, Columns):  # whose values may lie far beyond the grid
+            inputs = self.features.levels(torch.tensor(examples, device=self.device))
+        elif self.familiarity.filters:
+            inputs = self.familiarity.filters(inputs.view(len(inputs), *self.spec.shape))
+        passes = inputs.split(_INPUTS_PER_PASS // inputs.shape[1] + 1)
+        distances = torch.cat([self.familiarity(traits(self.spec, batch)) for batch in passes])
+        return distances.nan_to_num(nan=torch.inf).numpy(force=True)
+
+    @property
+    def distance_limit(self) -> float:
+        return float(self.familiarity.limit) if self.familiarity else np.inf
+
+    @standard_torch()
+    def read(self, framings: np.ndarray) -> Reading:
+        """From rows x framings x the model's shape. Of a row's framings it takes the one nearest
+        to the training rows."""
+        if (framings == framings[:, :1]).all():
+            framings = framings[:, :1]
+        inputs = [
+            self.inputs(torch.as_tensor(x.copy(), device=self.device))
+            for x in framings.swapaxes(0, 1)
+        ]
+        logits = np.stack([self.bank_logits(x) for x in inputs], axis=1)
+        pairs = zip(framings.swapaxes(0, 1), inputs, strict=True)
+        distances = np.stack([self.distances(*pair) for pair in pairs], axis=1)
+        scores = self.head.class_scores(logits.reshape(-1, logits.shape[2]))
+        taken, has_rival = choose_framing(distances, scores.argmax(axis=1).reshape(distances.shape))
+        best = np.arange(len(framings)), taken
+        unfamiliar = distances[best] > self.distance_limit
+        return Reading(framings[best], logits[best], unfamiliar, unfamiliar | has_rival)
 
     def probabilities(self, logits: np.ndarray) -> np.ndarray:
+        """For examples like the training rows."""
         return softmax(self.head.class_scores(logits) / self.spec.temperature)
 
-    def predict_proba(self, examples: np.ndarray) -> np.ndarray:
-        return self.probabilities(self.logits(examples))
+    def beliefs(self, reading: Reading) -> np.ndarray:
+        """The probabilities, but nearly even for a doubtful example."""
+        return reading.discounted(self.probabilities(reading.logits))
+
+    def logits(self, examples: Any) -> np.ndarray:
+        """`examples` as in `predict_proba`."""
+        return self.read(as_framings(examples, self.spec)).logits
+
+    def unfamiliar(self, examples: Any) -> np.ndarray:
+        """Whether each example is unlike the training rows. `examples` as in `predict_proba`."""
+        return self.read(as_framings(examples, self.spec)).unfamiliar
+
+    def predict_proba(self, examples: Any) -> np.ndarray:
+        """Rows x classes, as `fedkanecoc predict` has them.
+
+        `examples` is an array or a list of images of any size, a list of image files, or rows of
+        numbers. A DataFrame's columns go by name.
+        """
+        return self.beliefs(self.read(as_framings(examples, self.spec)))
 
 
 def _layer_options(spec: ModelSpec) -> dict[str, Any]:

@@ -23,6 +23,7 @@ class ModelSpec(Schema):
     symmetric: bool = False  # whether flips and quarter turns are taken to keep the label
     refinements: int = 0  # how often the grid has been halved
     erased: tuple[int, ...] = ()  # bits that were never trained, and have no vote
+    has_familiarity: bool = False  # whether it knows what its training rows look like
     temperature: float = 1
     confidence_percentiles: tuple[float, ...] = ()  # on the validation split
 

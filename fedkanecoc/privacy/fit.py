@@ -11,8 +11,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fedkanecoc.features.columns import Columns
 from fedkanecoc.features.filters import FilterBank
 from fedkanecoc.fitting.design import Design
+from fedkanecoc.fitting.quantiles import NOISY, place_knots
 from fedkanecoc.fitting.start import RARE_ROWS, set_class_fits
 from fedkanecoc.fitting.sums import Sums
 from fedkanecoc.models.classifier import Classifier
@@ -23,7 +25,7 @@ AskPrivately = Callable[[str, Classifier, Sums, float], Sums]
 
 # How often each question is asked, and its part of the budget.
 _IMAGES = {"map_offsets": (4, 0.04), "feature_offsets": (3, 0.1)}
-_TABLES = {"feature_offsets": (14, 0.3)}  # whose units are unknown
+_TABLES = {"column_counts": (NOISY.histograms, 0.3)}
 _ALWAYS = {"counts": (1, 0.01), "directions": (4, 0.5), "class_directions": (1, 0.35)}
 
 _RIDGE = 0.6  # in units of the noise's largest eigenvalue
@@ -49,13 +51,17 @@ def fit_privately(
             centres, spreads = _closer(centres, spreads, answer, settle=not left[question])
         return centres, spreads**2
 
+    def count(edges: Tensor) -> tuple[Tensor, float]:
+        answer = next_answer("column_counts", edges=edges)
+        return answer["column_counts"], float(answer[VARIANCE].sqrt())
+
     counts = next_answer("counts")
     if isinstance(stage, FilterBank):
         mean, variance = locate("map_offsets", stage.mix.shape[1], 0, 0.2)
         stage.draw(mean.numpy(), variance.diag().numpy(), rng)
-    if stage:
-        guess = (0, 1) if spec.columns else (0.6, 0.3)
-        stage.standardise(*locate("feature_offsets", stage.count, *guess))
+        stage.standardise(*locate("feature_offsets", stage.count, 0.6, 0.3))
+    elif isinstance(stage, Columns):
+        place_knots(stage, count, NOISY)
 
     design = Design(model, smoothest=True)
     whitening = torch.eye(design.width, dtype=torch.float64)

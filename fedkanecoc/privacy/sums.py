@@ -17,7 +17,7 @@ from torch.nn import functional
 from fedkanecoc.features.maps import local_maps
 from fedkanecoc.fitting.design import Design
 from fedkanecoc.fitting.shard import Shard
-from fedkanecoc.fitting.sums import Sums, passes
+from fedkanecoc.fitting.sums import Sums, histogram, passes
 from fedkanecoc.models.classifier import Classifier
 
 VARIANCE = "variance"  # of the noise on each number; it depends on no record
@@ -34,6 +34,13 @@ class Question(NamedTuple):
 def counts(model: Classifier, shard: Shard, given: Sums) -> Sums:
     held = np.bincount(shard.labels, minlength=len(model.spec.class_names))
     return {"counts": torch.from_numpy(held).double()}
+
+
+def column_counts(model: Classifier, shard: Shard, given: Sums) -> Sums:
+    """A record is in one bin of each column's histogram, wherever the edges lie."""
+    if given["edges"].ndim != 2:
+        raise ValueError("the edges should be columns x edges")
+    return {"column_counts": histogram(model, shard, given)["histogram"]}
 
 
 def map_offsets(model: Classifier, shard: Shard, given: Sums) -> Sums:
@@ -98,6 +105,7 @@ PRIVATE_QUESTIONS = {
     answer.__name__: Question(answer, sensitivity)
     for answer, sensitivity in [
         (counts, lambda given: sqrt(2)),
+        (column_counts, lambda given: sqrt(2 * len(given["edges"]))),
         (map_offsets, _of_offsets),
         (feature_offsets, _of_offsets),
         (directions, lambda given: sqrt(2)),

@@ -43,7 +43,11 @@ class Settings(CheckedFields):
 
     @property
     def ignored(self) -> list[str]:
-        return [name.strip() for name in self.ignore_columns.split(",") if name.strip()]
+        return _names_in(self.ignore_columns)
+
+    @property
+    def kept(self) -> list[str]:
+        return _names_in(self.keep_columns)
 
     @property
     def hidden_widths(self) -> tuple[int, ...]:
@@ -83,6 +87,11 @@ class Settings(CheckedFields):
         reasons = (condition(self) for condition in describe(name)["conditions"])
         return next(filter(None, reasons), None)
 
+    def without_unused(self) -> Self:
+        """With the default of each setting that has no effect."""
+        unused = filter(self.why_unused, setting_names())
+        return self.model_copy(update={n.replace("-", "_"): describe(n)["default"] for n in unused})
+
     def effective(self) -> dict[str, Any]:
         """The settings that decide what a run means, wherever it runs."""
         return {
@@ -116,6 +125,10 @@ def describe(name: str) -> dict[str, Any]:
     assert isinstance(field.json_schema_extra, dict)
     facts = {"type": field.annotation, "default": field.default, "help": field.description}
     return facts | field.json_schema_extra
+
+
+def _names_in(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",") if name.strip()]
 
 
 def _explain(error: Mapping[str, Any]) -> str:

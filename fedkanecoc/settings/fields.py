@@ -58,6 +58,10 @@ class Fields(BaseModel):
     image_size: Annotated[int, _setting("Data",
         "Pixels a side: which MedMNIST file (28, 64, 128 or 224), or what a folder's images are "
         "resized to.", when("data", "medmnist", "folder", "nodes"), ge=4, le=512)] = 28
+    layout: Annotated[str, _setting("Data",
+        "What the levels of a folder are, apart from the splits: site/class, class/site, "
+        "class/patient, site/class/patient and so on. auto reads it from their names.",
+        _FOLDER)] = "auto"
     crop: Annotated[int, _setting("Data",
         "Cut a central square of this many pixels from each image first. If 0, take it whole.",
         _FOLDER, ge=0, le=100_000)] = 0
@@ -68,8 +72,16 @@ class Fields(BaseModel):
         "The column with the classes. If empty, label.", _TABLE)] = ""
     site_column: Annotated[str, _setting("Data",
         "The column with each row's site. Each site becomes a client.", _TABLE)] = ""
+    group_column: Annotated[str, _setting("Data",
+        "The column with each row's patient. If empty, one such as patient_id is recognised.",
+        _TABLE)] = ""
     ignore_columns: Annotated[str, _setting("Data",
         "Columns to leave out, such as name,date.", _TABLE)] = ""
+    keep_columns: Annotated[str, _setting("Data",
+        "Columns to train on although they look like identifiers.", _TABLE)] = ""
+    split_by: Annotated[Literal["group", "row"], _setting("Data",
+        "group keeps a patient's rows in one split and one client, and copies in one split. row "
+        "does not, which inflates the scores.", unless("data", "medmnist"))] = "group"
     split_seed: Annotated[int, _setting("Data",
         "Fixes the splits that the data lacks. seed leaves them alone, so that runs share a test "
         "split.", unless("data", "medmnist"), ge=0, lt=2**63)] = 0
@@ -80,7 +92,8 @@ class Fields(BaseModel):
     partition: Annotated[Literal["dirichlet", "iid", "classes", "quantity", "natural"], _setting(
         "Clients",
         "How rows are split: each class by one Dirichlet draw, evenly at random, a few classes "
-        "per client, in Dirichlet-drawn sizes, or by site.", _SHARDED)] = "dirichlet"
+        "per client, in Dirichlet-drawn sizes, or by site, which is the default for data with "
+        "sites.", _SHARDED)] = "dirichlet"
     alpha: Annotated[float, _setting("Clients",
         "The Dirichlet concentration. Smaller is more skewed.",
         _SHARDED, when("partition", "dirichlet", "quantity"), ge=1e-9, le=1e12)] = 0.1
@@ -126,8 +139,9 @@ class Fields(BaseModel):
         _ECOC)] = "designed"
     bits: Annotated[int, _setting("Model",
         "The length of a codeword. If 0, two bits per class.", _ECOC, ge=0, le=1024)] = 0
-    decoding: Annotated[Literal["soft", "hamming"], _setting("Model",
-        "Weigh each bit by its confidence, or threshold it as the paper does.", _ECOC)] = "soft"
+    decoding: Annotated[Literal["bounded", "soft", "hamming"], _setting("Model",
+        "Weigh each bit by its confidence, up to a bound or without one, or threshold it as the "
+        "paper does.", _ECOC)] = "bounded"
     features: Annotated[Literal["filters", "pixels"], _setting("Model",
         "What the KANs read: a frozen filter bank that they share, or raw pixels.",
         _IMAGES)] = "filters"
@@ -168,7 +182,8 @@ class Fields(BaseModel):
         "lines, else adam.", _STEPS)] = "auto"
     learning_rate: Annotated[float | Literal["auto"], _setting("Training",
         "The step size at the start. auto is 0.001 for adam; for sgd, 300 over the number of "
-        "inputs, or 60 over it after the closed form.", _STEPS)] = "auto"
+        "inputs up to 0.5, or after the closed form what the loss's curvature allows.",
+        _STEPS)] = "auto"
     schedule: Annotated[Literal["cosine", "constant"], _setting("Training",
         "Whether the learning rate falls towards 0 over the rounds or epochs.", _STEPS)] = "cosine"
     augment: Annotated[bool, _setting("Training",
@@ -196,11 +211,11 @@ class Fields(BaseModel):
         *_ROUNDS, when("aggregator", "mean"))] = "per-step"
     server_momentum: Annotated[float | Literal["auto"], _setting("Server",
         "Momentum on the change that each round makes. auto is 0.9 for fedavgm, fedadam and "
-        "fedyogi, and 0 for the others.", *_ROUNDS)] = "auto"
-    server_rate: Annotated[float, _setting("Server",
-        "The server's step size under fedadam and fedyogi.",
-        *_ROUNDS, unless("strategy", "fedavg", "fedavgm", "fedprox", "scaffold"),
-        gt=0, le=1e6)] = 0.1
+        "fedyogi, or less after the closed form, and 0 for the others.", *_ROUNDS)] = "auto"
+    server_rate: Annotated[float | Literal["auto"], _setting("Server",
+        "The server's step size under fedadam and fedyogi. auto is 0.1, or 0.001 after the closed "
+        "form.",
+        *_ROUNDS, unless("strategy", "fedavg", "fedavgm", "fedprox", "scaffold"))] = "auto"
     proximal_mu: Annotated[float, _setting("Server",
         "How hard fedprox pulls a client towards the server's model.",
         *_ROUNDS, unless("strategy", "fedavg", "fedavgm", "fedadam", "fedyogi", "scaffold"),

@@ -44,6 +44,16 @@ class CheckedFields(Fields):
         folder = folder or os.environ.get("FEDKANECOC_DATA_DIR") or "~/.medmnist"
         return str(Path(os.path.expanduser(folder)).absolute())
 
+    @field_validator("layout")
+    @classmethod
+    def _names_levels(cls, layout: str) -> str:
+        layout = layout.lower().strip("/ ")
+        levels = layout.split("/")
+        known = set(levels) <= {"site", "class", "patient"} and len(set(levels)) == len(levels)
+        if layout != "auto" and not (known and "class" in levels):
+            raise ValueError("should be auto, or class with any of site and patient, as site/class")
+        return layout
+
     @field_validator("hidden", mode="before")
     @classmethod
     def _widths_as_text(cls, value: Any) -> str:
@@ -85,7 +95,7 @@ class CheckedFields(Fields):
     def _is_a_momentum(cls, value: Any) -> float | str:
         return _auto_or_number(value, lambda x: 0 <= x < 1, "at least 0 and less than 1")
 
-    @field_validator("learning_rate", mode="before")
+    @field_validator("learning_rate", "server_rate", mode="before")
     @classmethod
     def _is_a_rate(cls, value: Any) -> float | str:
         return _auto_or_number(value, lambda x: 0 < x <= 1e30, "greater than 0 and at most 1e30")

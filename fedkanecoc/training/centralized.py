@@ -1,13 +1,13 @@
 """Training in one place: on all rows, or on one client's."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
-import torch
 
 from fedkanecoc.factory import make_recipe
 from fedkanecoc.fitting.pooled import PooledRows
-from fedkanecoc.fitting.start import fit_start
+from fedkanecoc.fitting.start import Start, fit_start
+from fedkanecoc.fitting.step_sizes import with_step_sizes
 from fedkanecoc.models.classifier import Classifier
 from fedkanecoc.settings import Settings
 from fedkanecoc.state import State, nest, part
@@ -27,19 +27,26 @@ class CentralRun:
         self.model, self.settings, self.client = model, settings, client
         self.rows, self.labels = PooledRows(examples, labels, workers), labels
 
-    def epochs(self, done: int = 0, state: State | None = None) -> Iterator[float | None]:
+    def epochs(
+        self,
+        done: int = 0,
+        state: State | None = None,
+        on_start: Callable[[Classifier, Settings], None] = lambda model, settings: None,
+    ) -> Iterator[float | None]:
         """Trains the model in place, and gives the loss after each epoch. It may go on from the
-        `state` after `done` of them."""
-        model, settings, rows = self.model, self.settings, self.rows
+        `state` after `done` of them. `on_start` sees the closed form that the epochs start from,
+        and the settings with their step sizes."""
+        model, rows = self.model, self.rows
         if state:
             model.load_state_dict(part(state, "model"))
-            self.class_weights = state["class_weights"].tolist()
-        else:
-            self.class_weights, error = fit_start(model, rows.ask, settings)
-            if settings.strategy == "oneshot":
-                yield error
-                return
-        recipe = make_recipe(settings, model.spec, self.class_weights)
+        self.start = Start.from_state(state) if state else fit_start(model, rows.ask, self.settings)
+        if self.settings.strategy == "oneshot":
+            yield self.start.error
+            return
+        settings = with_step_sizes(self.settings, self.start.step_sizes)
+        if settings.closed_form and not state:
+            on_start(model, settings)
+        recipe = make_recipe(settings, model.spec, self.start.class_weights)
         self.trainer = GroupTrainer(model, rows.inputs(model), self.labels, recipe, rows.workers)
         if state:
             self.trainer.restore(part(state, "optimizer"))
@@ -48,4 +55,4 @@ class CentralRun:
 
     def state(self) -> State:
         state = nest(model=self.model.state_dict(), optimizer=self.trainer.state())
-        return state | {"class_weights": torch.tensor(self.class_weights, dtype=torch.float64)}
+        return state | self.start.state()

@@ -6,11 +6,12 @@ import numpy as np
 
 from fedkanecoc.data.splits import Split
 from fedkanecoc.errors import RunError
+from fedkanecoc.fitting.sums import Ask
 from fedkanecoc.models.classifier import Classifier
 from fedkanecoc.settings import Settings
 from fedkanecoc.state import State
 from fedkanecoc.training.centralized import CentralRun
-from simulations.modes import Progress
+from simulations.modes import OnStart, Progress
 from simulations.resources import usable_cores
 
 
@@ -20,9 +21,11 @@ class Centralized:
         self.unit, self.numbers = "epoch", range(1, epochs + 1)
         cores = usable_cores(settings)
         self.run = CentralRun(model, settings, rows.examples, rows.labels, cores, client)
+        self.ask: Ask = self.run.rows.ask
 
-    def steps(self, done: int, state: State) -> Progress:
-        return ((self.run.model, {"train_loss": loss}) for loss in self.run.epochs(done, state))
+    def steps(self, done: int, state: State, on_start: OnStart) -> Progress:
+        losses = self.run.epochs(done, state, on_start)
+        return ((self.run.model, {"train_loss": loss}) for loss in losses)
 
     def state(self) -> State:
         return self.run.state()
@@ -36,12 +39,15 @@ class Local:
     ) -> None:
         self.model, self.settings, self.train, self.shards = model, settings, train, shards
         self.unit, self.numbers = "client", range(len(shards))
+        self.ask: Ask  # of the client that was trained last
 
-    def steps(self, done: int, state: State) -> Progress:
+    def steps(self, done: int, state: State, on_start: OnStart) -> Progress:
         for client in self.numbers[done:]:
             model, rows = copy.deepcopy(self.model), self.train.take(self.shards[client])
+            alone = Centralized(model, self.settings, rows, client)
+            self.ask = alone.ask
             try:
-                *_, last = Centralized(model, self.settings, rows, client).steps(0, {})
+                *_, last = alone.steps(0, {}, on_start)
             except RunError as error:
                 raise RunError(f"Client {client}: {error}") from None
             yield last

@@ -8,14 +8,15 @@ import numpy as np
 import torch
 
 from fedkanecoc import messages as keys
-from fedkanecoc.fitting.start import fit_start
-from fedkanecoc.fitting.sums import Sums
+from fedkanecoc.fitting.start import Start, fit_start
+from fedkanecoc.fitting.step_sizes import with_step_sizes
+from fedkanecoc.fitting.sums import Ask, Sums
 from fedkanecoc.models.classifier import Classifier
 from fedkanecoc.privacy.budget import budget_for
 from fedkanecoc.privacy.fit import fit_privately
 from fedkanecoc.seeds import generator
 from fedkanecoc.state import State, nest, part
-from simulations.modes import Progress
+from simulations.modes import OnStart, Progress
 from simulations.outages import round_quorum
 from simulations.server import Server
 from strategies.fedavg import PerBitFedAvg
@@ -27,21 +28,23 @@ class Rounds:
     def __init__(self, model: Classifier, server: Server) -> None:
         self.model, self.server, settings = model, server, server.settings
         self.unit, self.numbers = "round", range(1, settings.rounds + 1)
-        self.parts = make_parts(settings)
+        self.ask: Ask = server.sums.ask
+        make_parts(settings)  # so that a bad strategy is refused before the run begins
 
-    def steps(self, done: int, state: State) -> Progress:
+    def steps(self, done: int, state: State, on_start: OnStart) -> Progress:
         model, server, settings = self.model, self.server, self.server.settings
         if done:
             halvings = sum(number <= done for number in settings.refinement_rounds)
             spec = replace(model.spec, refinements=halvings)
             model = Classifier.around(spec, part(state, "model")).to(model.device)
-            self.class_weights = state["class_weights"].tolist()
-        else:
-            self.class_weights = fit_start(model, server.sums.ask, settings).class_weights
+        self.start = Start.from_state(state) if done else fit_start(model, self.ask, settings)
+        settings = with_step_sizes(settings, self.start.step_sizes)
+        if settings.closed_form and not done:
+            on_start(model, settings)
         self.strategy = strategy = PerBitFedAvg(
             model.spec,
             server.nodes,
-            self.parts,
+            make_parts(settings),
             frozen=model.frozen(),
             participation=settings.participation,
             bit_share=settings.bit_share,
@@ -54,7 +57,7 @@ class Rounds:
         strategy.trained.fill_(settings.closed_form)
         if done:
             strategy.restore(part(state, "strategy"))
-        config = server.config(**{keys.CLASS_WEIGHTS: self.class_weights})
+        config = server.config(settings, **{keys.CLASS_WEIGHTS: self.start.class_weights})
         for arrays, metrics in strategy.rounds(
             server.link, to_arrays(model.weights()), config, settings.rounds, done
         ):
@@ -66,7 +69,7 @@ class Rounds:
 
     def state(self) -> State:
         state = nest(model=self.model.state_dict(), strategy=self.strategy.state())
-        return state | {"class_weights": torch.tensor(self.class_weights, dtype=torch.float64)}
+        return state | self.start.state()
 
 
 class Oneshot:
@@ -76,8 +79,9 @@ class Oneshot:
         self.model, self.server, self.save = model, server, save
         self.unit, self.numbers = "round", range(1, 2)
         self.answers: dict[str, torch.Tensor] = {}
+        self.ask: Ask = server.sums.ask
 
-    def steps(self, done: int, state: State) -> Progress:
+    def steps(self, done: int, state: State, on_start: OnStart) -> Progress:
         settings, sums, numbers = self.server.settings, self.server.sums, map(str, count())
         self.answers, error = dict(state), None
 

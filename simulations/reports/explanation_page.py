@@ -49,13 +49,15 @@ def explanation_page(
 
 def _case(occlusion: Occlusion, name: str, example: np.ndarray) -> dict[str, Any]:
     spec, (logits, hidden) = occlusion.model.spec, occlusion.logits(example)
-    [label], [confidence], [margin] = verdicts(occlusion.model, logits[None])
+    reading = occlusion.model.read(example[None, None])
+    [label], [confidence], [margin], [unfamiliar], _ = verdicts(occlusion.model, reading)
     pulls = (logits - hidden).T * np.where(logits > 0, 1, -1)[:, None]  # towards each bit's vote
     return {
         "name": Path(name).name,
         "predicted": spec.class_names[label],
         "confidence": confidence,
         "margin": margin,
+        "unfamiliar": unfamiliar,
         "image": None
         if spec.columns
         else _png(example[..., :3] if spec.shape[2] > 2 else example[..., 0]),

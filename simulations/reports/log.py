@@ -12,13 +12,21 @@ _STEP = re.compile(r"(\d+)/(\d+)(?:, balanced validation accuracy ([\d.]+))?")
 
 
 class LogReporter(Reporter):
+    def __init__(self) -> None:
+        self._first: tuple[float, float] | None = None  # when the first step was told, and which
+
     def step(self, unit: str, done: float, total: int, score: float | None) -> None:
-        if score is None:
-            self._started, self._first = time.monotonic(), done
-            _write(unit, f"{done}/{total}")
-            return
-        left = (time.monotonic() - self._started) * (total - done) / (done - self._first)
-        _write(unit, f"{done}/{total}, balanced validation accuracy {score:.4f}, {left:.0f} s left")
+        parts = [f"{done}/{total}"]
+        if score is not None:
+            parts.append(f"balanced validation accuracy {score:.4f}")
+        if self._first:
+            started, first = self._first
+            parts.append(
+                f"{(time.monotonic() - started) * (total - done) / (done - first):.0f} s left"
+            )
+        else:
+            self._first = time.monotonic(), done
+        _write(unit, ", ".join(parts))
 
     def note(self, text: str) -> None:
         _write("note:", text)

@@ -25,3 +25,15 @@ def cost_of(result: Mapping[str, Any]) -> str:
     if privacy := result.get("privacy"):
         cost += f"; privacy spent: epsilon {privacy['epsilon']:.3f} at delta {privacy['delta']:g}"
     return f"{cost}."
+
+
+def start_of(result: Mapping[str, Any]) -> str:
+    """Empty unless the steps began at a closed form."""
+    if not (start := result.get("start")):
+        return ""
+    key = "accuracy" if start["test"]["balanced_accuracy"] is None else "balanced_accuracy"
+    validation, test = (format_score(start[split][key]) for split in ("validation", "test"))
+    return (
+        f"Before any step, the closed form had a {SCORE_NAMES[key].lower()} of {validation} on "
+        f"validation and {test} on test."
+    )

@@ -9,8 +9,9 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 from rich.table import Table
 
 from simulations.process import discard_output
+from simulations.reports.cautions import cautions
 from simulations.reports.progress import Reporter
-from simulations.reports.scores import SCORE_NAMES, cost_of, format_score
+from simulations.reports.scores import SCORE_NAMES, cost_of, format_score, start_of
 from simulations.run_folder import RunFolder
 
 
@@ -83,7 +84,8 @@ def show_result(folder: RunFolder) -> None:
     ]
     show_table([[whose, "Validation", "Test"], *rows])
     console = plain_console()
-    console.print(cost_of(result))
+    for line in filter(None, [cost_of(result), start_of(result), *cautions(result)]):
+        console.print(line)
     if failures := result["failures"]:
         clients = ", ".join(map(str, sorted({failure["client"] for failure in failures})))
         console.print(f"{len(failures)} updates were left out, from these clients: {clients}.")

@@ -38,8 +38,12 @@ def make_comparison(
 
 
 def _on_equal_terms(cell: Cell) -> Cell:
-    settings = cell.settings
-    sampled = sample_size(settings.clients, settings.participation)
-    passes = settings.rounds * settings.local_epochs * sampled / settings.clients
+    settings, clients = cell.settings, cell.settings.clients
+    if settings.partition == "natural":
+        from fedkanecoc.data.partition import count_clients
+
+        clients = count_clients(settings.model_copy(update={"mode": "federated"})).clients
+    sampled = sample_size(clients, settings.participation)
+    passes = settings.rounds * settings.local_epochs * sampled / clients
     equal = {"epochs": max(1, round(passes)), "scale": False}  # a federation can have no scale
     return Cell(cell.place, settings.model_copy(update=equal))

@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from simulations.reports.cautions import sweep_cautions
 from simulations.reports.scores import SCORE_NAMES
 from simulations.sweeps.plan import Cell, Plan
 from simulations.sweeps.runner import cell_folder
@@ -58,7 +59,8 @@ def summarize(plan: Plan, out: Path, gaps: bool = False) -> Summary | None:
     if gaps:
         columns |= {"gap_mean": ("gap", "mean"), "gap_sd": ("gap", "std")}
     means = frame.groupby([*plan.axes, "parameters", "metric"], sort=False).agg(**columns)
-    return Summary(plan.axes, plan.metric, _caption(plan), pd.DataFrame(runs), means.reset_index())
+    caption = " ".join([_caption(plan), *sweep_cautions(list(results.values()))])
+    return Summary(plan.axes, plan.metric, caption, pd.DataFrame(runs), means.reset_index())
 
 
 def _twin_key(cell: Cell) -> tuple[Any, ...]:

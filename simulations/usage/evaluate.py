@@ -7,37 +7,65 @@ from typing import Any
 
 import numpy as np
 
-from fedkanecoc.hardware import standard_torch
-from fedkanecoc.inspection.verdicts import referral_threshold, verdicts
+from fedkanecoc.data.splits import Split, independent_counts
+from fedkanecoc.inspection.qualifications import is_at_chance, missing_classes, other_scores
+from fedkanecoc.inspection.verdicts import Verdicts, referral_threshold, verdicts
 from fedkanecoc.metrics import score
+from simulations.reports.cautions import cautions
 from simulations.reports.scores import SCORE_NAMES, format_score
 from simulations.reports.terminal import plain_console, show_table
-from simulations.usage.opening import open_model, open_rows
+from simulations.usage.opening import open_model, run_of
+from simulations.usage.selection import select_rows
 
 
 def evaluate(
     path: Path, flags: Mapping[str, Any], split: str | None, refer: float | None, as_json: bool
 ) -> None:
     model = open_model(path)
-    words, rows = open_rows(path, model, flags, split)
-    with standard_torch():  # as in the run, for the very same scores
-        logits = model.logits(rows.examples)
-    scores, referral = score(rows.labels, model.probabilities(logits)), {}
+    rows = select_rows(run_of(path), model.spec, flags, split)
+    reading, names = model.read(rows.framings), model.spec.class_names
+    said, probabilities = verdicts(model, reading), model.probabilities(reading.logits)
+    counts = independent_counts(
+        Split(reading.examples, rows.labels, None, rows.patients), len(names)
+    )
+    measured = score(rows.labels, probabilities, only_present=True)
+    found: dict[str, Any] = {
+        "rows": len(rows.labels),
+        **score(rows.labels, probabilities),
+        "unfamiliar": float(said.unfamiliar.mean()) if model.familiarity else None,
+        "at_chance": is_at_chance(measured["balanced_accuracy"], counts),
+        "missing_classes": {"scored": missing_classes(counts, names)},
+        "rows_left_out": rows.left_out,
+        **{kind: int(seen.sum()) for kind, seen in rows.seen.items()},
+        **other_scores(rows.labels, probabilities, rows.seen),
+    }
     if refer is not None:
-        said, threshold = verdicts(model, logits), referral_threshold(model, refer)
-        kept = (said.classes == rows.labels)[said.confidence >= threshold]
-        referral = {
-            "threshold": threshold,
-            "referred": 1 - len(kept) / len(rows.labels),
-            "accuracy_of_the_rest": float(np.mean(kept)) if len(kept) else None,
-        }
+        found |= _referral(said, rows.labels, referral_threshold(model, refer))
     if as_json:
-        print(json.dumps({"rows": len(rows.labels), **scores, **referral}, indent=2))
-        return
-    table = [[name, format_score(scores[key])] for key, name in SCORE_NAMES.items()]
-    show_table([[f"On {words}", ""], *table])
-    if referral:
+        plain_console().print(json.dumps(found, indent=2))
+    else:
+        _show(found, rows.words)
+    for line in (*rows.notes, *cautions(found)):
+        plain_console(stderr=as_json).print(line)
+
+
+def _referral(said: Verdicts, labels: np.ndarray, threshold: float) -> dict[str, float | None]:
+    kept = (said.classes == labels)[~said.referred(threshold)]
+    return {
+        "threshold": threshold,
+        "referred": 1 - len(kept) / len(labels),
+        "accuracy_of_the_rest": float(np.mean(kept)) if len(kept) else None,
+    }
+
+
+def _show(found: Mapping[str, Any], words: str) -> None:
+    names = SCORE_NAMES | {"unfamiliar": "Share of unfamiliar rows"}
+    show_table(
+        [[f"On {words}", ""], *([name, format_score(found[k])] for k, name in names.items())]
+    )
+    if "threshold" in found:
         plain_console().print(
-            f"Below a confidence of {threshold:.4f}, {referral['referred']:.1%} are referred. "
-            f"Plain accuracy on the rest: {format_score(referral['accuracy_of_the_rest'])}."
+            f"{found['referred']:.1%} are referred, as unfamiliar or below a confidence of "
+            f"{found['threshold']:.4f}. Plain accuracy on the rest: "
+            f"{format_score(found['accuracy_of_the_rest'])}."
         )

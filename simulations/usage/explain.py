@@ -11,10 +11,12 @@ from fedkanecoc.data.unlabelled import read_inputs
 from fedkanecoc.errors import RunError
 from fedkanecoc.inspection.edge_functions import strongest_edges
 from fedkanecoc.inspection.occlusion import Occlusion
+from fedkanecoc.models.classifier import Classifier
 from fedkanecoc.seeds import generator
 from simulations.reports.explanation_page import explanation_page
 from simulations.reports.terminal import plain_console, show_table
-from simulations.usage.opening import open_model, open_rows
+from simulations.usage.opening import open_model, run_of
+from simulations.usage.selection import select_rows
 
 MAX_EXAMPLES = 20
 _EDGES, _ROWS = 9, 256  # of each layer; behind the class maps, and again behind their check
@@ -30,12 +32,13 @@ def explain(
             if model.spec.codebook
             else "bit: the softmax head has no bits."
         )
-    words, rows = open_rows(path, model, flags, None if "dataset" in flags else "val")
+    chosen = select_rows(run_of(path), model.spec, flags, None if "dataset" in flags else "val")
+    words, rows = chosen.words, Split(_best_framing(model, chosen.framings), chosen.labels)
     rng = generator(0, "explain")
     drawn, checked = _two_samples(rows, rng)
-    names, examples = (
-        read_inputs(inputs, model.spec) if inputs else ([f"One of {words}"], checked.examples[:1])
-    )
+    names, framings = [f"One of {words}"], checked.examples[:1, None]
+    if inputs:
+        names, framings = read_inputs(inputs, model.spec)
     if len(names) > MAX_EXAMPLES:
         raise RunError(f"The inputs hold {len(names):,} examples; the limit is {MAX_EXAMPLES}.")
     occlusion = Occlusion(model, rows.examples)
@@ -50,12 +53,16 @@ def explain(
     ]
     caption = f"On {len(checked.labels)} of {words}, none of them behind the class maps."
     edges = strongest_edges(model, drawn.examples, bit, _EDGES)
-    cases = list(zip(names, examples, strict=True))
+    cases = list(zip(names, _best_framing(model, framings), strict=True))
     out = out or (path / "explain.html" if path.is_dir() else path.with_suffix(".html"))
     page = explanation_page(occlusion, drawn, maps, bit, edges, cases, table, caption)
     out.write_text(page, encoding="utf-8", errors="replace")
     show_table(table, caption)
     plain_console().print(f"Explanation: {out.absolute()}")
+
+
+def _best_framing(model: Classifier, framings: np.ndarray) -> np.ndarray:
+    return framings[:, 0] if framings.shape[1] == 1 else model.read(framings).examples
 
 
 def _two_samples(rows: Split, rng: np.random.Generator) -> tuple[Split, Split]:

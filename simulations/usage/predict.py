@@ -1,14 +1,15 @@
 """`fedkanecoc predict`."""
 
+import io
 import sys
 from collections.abc import Sequence
-from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
 
 from fedkanecoc.data.unlabelled import read_inputs
 from fedkanecoc.inspection.verdicts import referral_threshold, verdicts
+from simulations.process import discard_output
 from simulations.spreadsheet import write_rows
 from simulations.usage.opening import open_model
 
@@ -16,8 +17,8 @@ from simulations.usage.opening import open_model
 def predict(path: Path, inputs: Sequence[Path], refer: float | None, out: Path | None) -> None:
     model = open_model(path)
     threshold = None if refer is None else referral_threshold(model, refer)
-    names, examples = read_inputs(inputs, model.spec)
-    said = verdicts(model, model.logits(examples))
+    names, framings = read_inputs(inputs, model.spec)
+    said = verdicts(model, model.read(framings))
     columns = {
         "input": names,
         "predicted": [model.spec.class_names[number] for number in said.classes],
@@ -25,10 +26,27 @@ def predict(path: Path, inputs: Sequence[Path], refer: float | None, out: Path |
         "margin": said.margin.round(4).tolist(),
     }
     if threshold is not None:
-        columns["refer"] = np.where(said.confidence < threshold, "true", "false").tolist()
-    with (
-        out.open("x", newline="", encoding="utf-8", errors="surrogateescape")
-        if out
-        else nullcontext(sys.stdout)
-    ) as file:
-        write_rows(file, [list(columns), *zip(*columns.values(), strict=True)])
+        columns["refer"] = _as_words(said.referred(threshold))
+    if model.familiarity:
+        columns["unfamiliar"] = _as_words(said.unfamiliar)
+    rows = [list(columns), *zip(*columns.values(), strict=True)]
+    if out:
+        with out.open("x", newline="", encoding="utf-8", errors="surrogateescape") as file:
+            write_rows(file, rows)
+    else:
+        _print_rows(rows)
+
+
+def _as_words(flags: np.ndarray) -> list[str]:
+    return np.where(flags, "true", "false").tolist()
+
+
+def _print_rows(rows: Sequence[Sequence[object]]) -> None:
+    """Into a file or a pipe as UTF-8, whatever the terminal's encoding."""
+    if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
+    try:
+        write_rows(sys.stdout, rows)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        discard_output(sys.stdout)

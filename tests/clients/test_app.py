@@ -34,7 +34,7 @@ def test_only_weights_and_four_facts_leave_a_client():
     }
 
 
-def test_only_sums_of_a_fixed_size_leave_a_client_before_the_first_round(tmp_path, monkeypatch):
+def test_only_sums_of_a_fixed_size_leave_a_client_without_rounds(tmp_path, monkeypatch):
     sent, call = {}, LocalGrid._call
 
     def spy(grid, message):
@@ -48,7 +48,7 @@ def test_only_sums_of_a_fixed_size_leave_a_client_before_the_first_round(tmp_pat
     simulate(tmp_path, {"strategy": "oneshot", "feature-count": 20})
     assert sent == {
         **{"classes": (10,), "maps": (12, 12), "powers": (3, 20)},
-        **{"weight": (1,), "by_class": (10, 100), "gram.0": (100, 100)},
+        **{"weight": (1,), "by_class": (10, 100), "gram.0": (100, 100), "traits": (21, 21)},
     }
 
 

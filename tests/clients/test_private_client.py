@@ -10,11 +10,11 @@ from fedkanecoc.data.datasets import load_dataset
 from fedkanecoc.errors import RunError
 from fedkanecoc.factory import make_model
 from fedkanecoc.privacy.budget import budget_for
-from fedkanecoc.privacy.sums import PRIVATE_QUESTIONS
 from simulations.configuration import resolve
 from simulations.engines.local_grid import LocalGrid
 from strategies.records import to_arrays, to_weights
 from tests.helpers import rng, simulate
+from tests.tables import boosting_score, wild_table, write_table
 
 SETTINGS = resolve({"dataset": "digits", "clients": 1, "dp-epsilon": 2, "device": "cpu"})
 
@@ -71,7 +71,7 @@ def test_all_that_leaves_in_a_private_run_is_noisy_and_the_model_learns(tmp_path
     monkeypatch.setattr(LocalGrid, "_call", spy)
     values = {"dp-epsilon": 8, "clients": 2, "feature-count": 40}
     first, second = (simulate(tmp_path / name, values).result() for name in "ab")
-    sums = {*PRIVATE_QUESTIONS, "offsets", "rows", "variance"} - {"map_offsets", "feature_offsets"}
+    sums = {"counts", "offsets", "rows", "directions", "class_directions", "variance"}
     assert sent == {("arrays", name) for name in sums} | {
         *(("metrics", "spent"), ("roll", "partition-id"), ("roll", "num-partitions"))
     }
@@ -86,6 +86,14 @@ def test_a_private_table_in_unknown_units(tmp_path):
     np.savetxt(tmp_path / "t.csv", rows, delimiter=",", header="a,b,c,label", comments="", fmt="%g")
     values = {"dataset": str(tmp_path / "t.csv"), "dp-epsilon": 4, "partition": "iid"}
     assert simulate(tmp_path / "run", values).result()["test"]["accuracy"] > 0.93
+
+
+@pytest.mark.parametrize("kind", ["log-normal", "code"])
+def test_a_private_table_with_wild_values_is_as_good_as_boosting(tmp_path, kind):
+    values, labels = wild_table(kind, 30_000)
+    settings = write_table(tmp_path / "t.csv", values, labels) | {"dp-epsilon": 4}
+    folder = simulate(tmp_path / "run", settings | {"partition": "iid"})
+    assert folder.result()["test"]["balanced_accuracy"] > boosting_score(folder) - 0.03
 
 
 def test_delta_alone_is_refused():

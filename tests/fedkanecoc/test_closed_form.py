@@ -48,7 +48,10 @@ def test_the_closed_form_is_scikit_learns_class_balanced_ridge(spec):
     targets = np.array(model.spec.codebook or np.eye(4))[LABELS]
     seen, unseen = (splines(inputs_of(model, x), model.spec.centred) for x in (IMAGES, UNSEEN))
     oracle = Ridge(ridge.solve(sums_of(model, weights)).penalty, fit_intercept=False)
-    expected = oracle.fit(seen, 10 * targets, weights[LABELS]).predict(unseen)
+    one_hot = np.eye(4)[LABELS]
+    errors = one_hot - oracle.fit(seen, one_hot, weights[LABELS]).predict(seen)
+    unexplained = np.average((errors**2).sum(axis=1), weights=weights[LABELS]) / (3 / 4)
+    expected = oracle.fit(seen, 2 / unexplained * targets, weights[LABELS]).predict(unseen)
     np.testing.assert_allclose(model.logits(UNSEEN), expected, atol=2e-3)
 
 
@@ -76,17 +79,24 @@ def test_the_penalty_is_the_likeliest_one():
     assert fit.error == pytest.approx(np.sum(errors**2) / 400, rel=1e-4)
 
 
+def test_the_curvature_is_the_largest_eigenvalue_of_the_gram_matrix():
+    columns = splines(IMAGES.reshape(400, -1))
+    expected = np.linalg.eigvalsh(columns.T @ columns)[-1]
+    assert ridge.solve(sums_of(single_layer())).top_eigenvalue == pytest.approx(expected, rel=1e-3)
+
+
 def test_the_pixels_of_a_ring_share_their_edge():
     """In a 4 x 4 image, a ring holds the pixels that flips and turns can swap."""
     model = single_layer(symmetric=True)
-    penalty = ridge.solve(sums_of(model)).penalty
+    fit = ridge.solve(sums_of(model))
+    penalty, confidence = fit.penalty, 2 / (1 - fit.explained)
     fitted(model, IMAGES, LABELS, balance=False)
 
     def averaged(images):
         versions = (np.rot90(x, k, (1, 2)) for x in (images, images[:, ::-1]) for k in range(4))
         return np.mean([splines(x.reshape(len(x), -1)) for x in versions], axis=0)
 
-    targets = 10 * np.array(model.spec.codebook)[LABELS]
+    targets = confidence * np.array(model.spec.codebook)[LABELS]
     oracle = Ridge(penalty, fit_intercept=False).fit(averaged(IMAGES), targets)
     np.testing.assert_allclose(model.logits(UNSEEN), oracle.predict(averaged(UNSEEN)), atol=2e-3)
 

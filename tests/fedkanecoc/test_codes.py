@@ -133,3 +133,25 @@ def test_with_all_bits_erased_all_classes_are_equally_likely():
     assert softmax(
         decode(np.ones((1, 2)), np.array([[1, 1], [1, -1]]), "soft", [0, 1])
     ).tolist() == [[0.5, 0.5]]
+
+
+@given(st.integers(0, 999), st.sampled_from([0.0, 3, 30, 1e30]))
+def test_three_corrupted_bits_of_sixteen_change_no_sure_answer(seed, size):
+    draw = np.random.default_rng(seed)
+    codebook, corrupted = make_codebook("designed", 8, 16, draw), draw.choice(16, 3, replace=False)
+    logits = codebook * draw.uniform(4, 20, (8, 16))
+    logits[:, corrupted] = -size * codebook[:, corrupted]
+    assert decode(logits, codebook, "bounded").argmax(axis=1).tolist() == list(range(8))
+
+
+def test_bounded_decoding_is_soft_for_small_logits_and_for_two_classes():
+    draw = np.random.default_rng(0)
+    codebook, logits = make_codebook("designed", 5, 10, draw), draw.uniform(-4, 4, (9, 10))
+    np.testing.assert_allclose(
+        decode(logits, codebook, "bounded"), decode(logits, codebook, "soft")
+    )
+    codebook = make_codebook("designed", 2, 4, draw)
+    logits = draw.normal(0, 30, (9, 1)) * codebook[0]
+    np.testing.assert_allclose(
+        decode(logits, codebook, "bounded"), decode(logits, codebook, "soft")
+    )

@@ -18,6 +18,8 @@ def test_a_hand_worked_case():
     )
 
 
-def test_a_split_with_one_class_has_no_auc():
-    scores = score(np.array([1, 1]), np.array([[0.2, 0.8], [0.9, 0.1]]))
-    assert (scores["balanced_accuracy"], scores["auc"]) == (0.5, None)
+def test_no_average_over_classes_is_given_where_one_has_no_rows():
+    labels, probabilities = np.array([0, 0, 1]), np.eye(3)[[0, 2, 1]]
+    assert {name: x for name, x in score(labels, probabilities).items() if x} == {"accuracy": 2 / 3}
+    assert score(labels, probabilities, only_present=True)["balanced_accuracy"] == 0.75
+    assert score(labels[:2], probabilities[:2], only_present=True)["balanced_accuracy"] is None

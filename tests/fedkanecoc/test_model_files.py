@@ -37,7 +37,8 @@ def test_a_stored_model_predicts_the_same(tmp_path, options):
     ("damage", "message"),
     [
         (lambda stored: stored[:-9], "not a whole fedkanecoc model"),
-        (lambda stored: stored.replace(b'format\\": 1', b'format\\": 9'), "upgrade fedkanecoc"),
+        (lambda stored: stored[:-1000] + bytes(1000), "damaged"),
+        (lambda stored: stored.replace(b'format\\": 2', b'format\\": 9'), "upgrade fedkanecoc"),
     ],
 )
 def test_a_cut_or_newer_file_is_refused(tmp_path, damage, message):
@@ -46,8 +47,20 @@ def test_a_cut_or_newer_file_is_refused(tmp_path, damage, message):
         load_model(tmp_path / "model")
 
 
-def test_images_of_another_type_or_shape_are_refused():
+def test_no_byte_of_a_file_can_change_unnoticed(tmp_path):
+    model = small_model(bits=2, hidden=())
+    stored = model_bytes(model)
+    for place in range(0, len(stored), 13):
+        damaged = bytearray(stored)
+        damaged[place] ^= 1
+        (tmp_path / "model").write_bytes(damaged)
+        with pytest.raises(RunError):
+            load_model(tmp_path / "model")
+
+
+def test_what_is_no_batch_of_images_is_refused():
     images, _ = small_rows()
-    for wrong in (images.astype(float), images[:, :2]):
-        with pytest.raises(RunError, match="takes uint8 images of the shape"):
-            small_model().predict_proba(wrong)
+    with pytest.raises(RunError, match="takes images as rows x height x width"):
+        small_model().predict_proba(images[0])
+    with pytest.raises(RunError, match="should run from 0 to 255"):
+        small_model().predict_proba(images / 255)

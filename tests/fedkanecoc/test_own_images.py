@@ -86,15 +86,11 @@ def test_a_bad_file_is_named(tmp_path, name, content, message):
         load(values)
 
 
-def test_a_stack_and_folders_of_patients_are_refused(tmp_path):
+def test_a_stack_is_refused(tmp_path):
     values, frame = write_images(tmp_path / "a"), Image.new("L", (4, 4))
     frame.save(tmp_path / "a/dark/stack.tif", save_all=True, append_images=[frame])
     with pytest.raises(RunError, match=r"stack\.tif.*3D"):
         load(values)
-    write_images(tmp_path / "b/ill", classes=("p1", "p2"))
-    write_images(tmp_path / "b/well", classes=("p3", "p4"))
-    with pytest.raises(RunError, match="class/patient"):
-        load({"dataset": str(tmp_path / "b")})
 
 
 @pytest.mark.parametrize("names", [(3, 10), ("ill", "well")])
@@ -153,7 +149,10 @@ def test_files_of_another_depth_than_the_models(tmp_path):
     [
         ({"train": ("a", "b"), "external": ("a", "b")}, "external lies beside the splits"),
         ({"seg_train": ("a", "b"), "seg_test": ("a", "bs")}, "'bs' has no training rows"),
-        ({"ill": ("images", "masks"), "well": ("images", "masks")}, "images is none"),
+        (
+            {"ill": ("images", "masks"), "well": ("images", "masks")},
+            "ill/images.*do not show one level of classes",
+        ),
     ],
 )
 def test_layouts_that_would_be_misread_are_refused(tmp_path, folders, message):

@@ -17,6 +17,7 @@ MODELS = {
     "images": fitted(small_model(hidden=(), feature_count=5, symmetric=True), IMAGES, LABELS),
     "table": small_model(hidden=(), shape=(5,), columns=tuple("vwxyz")),
 }
+NOT_ASKED = [("table", "map_offsets"), ("images", "column_counts")]
 
 
 def moved(question, model, given, one, other):
@@ -28,7 +29,7 @@ def moved(question, model, given, one, other):
 
 @pytest.mark.parametrize(
     ("kind", "question"),
-    [(k, q) for k in MODELS for q in PRIVATE_QUESTIONS if (k, q) != ("table", "map_offsets")],
+    [(k, q) for k in MODELS for q in PRIVATE_QUESTIONS if (k, q) not in NOT_ASKED],
 )
 @given(st.integers(0, 999), st.sampled_from([0, 1e-300, 1e-3, 1, 1e300, np.inf, np.nan]))
 def test_one_record_moves_no_answer_past_its_sensitivity(kind, question, seed, scale):
@@ -39,6 +40,7 @@ def test_one_record_moves_no_answer_past_its_sensitivity(kind, question, seed, s
         "centre": torch.tensor(draw.random(count)),
         "spread": torch.tensor(draw.random(count) * scale),
         "whitening": torch.tensor(draw.normal(size=(10, 10)) * scale),
+        "edges": torch.tensor(draw.normal(size=(5, 7)) * scale),
     }
     examples = IMAGES if kind == "images" else draw.normal(size=(6, 5)) * 10.0 ** draw.integers(9)
     other, labels = examples.copy(), np.append(LABELS[:-1], draw.integers(4))
@@ -47,10 +49,13 @@ def test_one_record_moves_no_answer_past_its_sensitivity(kind, question, seed, s
         assert moved(question, model, given, (examples, LABELS), neighbour) <= 1 + 1e-9
 
 
-@pytest.mark.parametrize("question", ["counts", "feature_offsets", "class_directions"])
+@pytest.mark.parametrize(
+    "question", ["counts", "column_counts", "feature_offsets", "class_directions"]
+)
 def test_the_sensitivities_are_reached(question):
     slopes = torch.diag(torch.tensor([1.0, 0] * 5))
     given = {"centre": torch.zeros(5), "spread": torch.ones(5), "whitening": slopes}
+    given["edges"] = torch.zeros(5, 1)
     one = np.full((1, 5), 9.0), np.array([0])
     other = -one[0], np.array([int(question == "counts")])
     assert moved(question, MODELS["table"], given, one, other) == pytest.approx(1)

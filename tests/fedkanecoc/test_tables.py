@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 from sklearn.datasets import load_wine
 
 from fedkanecoc.data.datasets import load_dataset
+from fedkanecoc.data.labelled_tables import read_labelled_table
 from fedkanecoc.data.names import distinct, numbered
 from fedkanecoc.data.splits import Split, complete
-from fedkanecoc.data.tables import read_table
 from fedkanecoc.errors import RunError
 from fedkanecoc.settings import Settings
 from tests.helpers import write_wine
@@ -17,7 +17,7 @@ CLEAN = "a,b,label\n1.5,-2,x\n3.25,4e2,y\n"
 
 def read(tmp_path, text):
     (path := tmp_path / "t.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
-    return read_table(path, (), ["label"])
+    return read_labelled_table(path, Settings.parse({}), "label").splits["train"]
 
 
 @pytest.mark.parametrize(
@@ -38,8 +38,8 @@ def read(tmp_path, text):
 )
 def test_a_table_as_people_save_it(tmp_path, text):
     table = read(tmp_path, text)
-    assert table.values.tolist() == [[1.5, -2], [3.25, 400]]
-    assert table.texts["label"].tolist() == ["x", "y"]
+    assert table.examples.tolist() == [[1.5, -2], [3.25, 400]]
+    assert table.labels.tolist() == ["x", "y"]
 
 
 @pytest.mark.parametrize(
@@ -52,6 +52,8 @@ def test_a_table_as_people_save_it(tmp_path, text):
         (CLEAN.replace("1.5", "1,5"), "line 2 has 4 cells"),
         ("a;label\n1,234;x\n5;y", "line 2, column 'a': '1,234' may have a decimal comma"),
         ("a;label\n1,5;x\n1.234;y", "may have a decimal comma"),
+        ("a;label\n987;x\n1.234;y", "line 3, column 'a': '1.234' may have a decimal point"),
+        ("a,label\n" + "1,0\n2,1\n3,NA\n" * 9, "line 4, column 'label': the value is missing"),
         (CLEAN.replace("label", "kind"), "no column 'label'. Line 1 has a, b, kind"),
         (CLEAN.replace("b,", "A,", 1), "two columns named 'a'"),
         (CLEAN.encode("utf-16"), "not UTF-8"),
@@ -83,6 +85,19 @@ def test_a_split_column_is_followed_and_a_changed_file_is_read_again(tmp_path):
     assert load_dataset(settings).val.examples.tolist() == [[2]]
     path.write_text(path.read_text().replace("2", "22"))
     assert load_dataset(settings).val.examples.tolist() == [[22]]
+
+
+def test_three_decimals_are_no_doubt_where_nothing_speaks_for_thousands(tmp_path):
+    assert read(tmp_path, "a,label\n1.234,x\n2,y").examples.tolist() == [[1.234], [2]]
+    assert read(tmp_path, "a,b,label\n1.234,0.5,x\n987,1,y").examples[0, 0] == 1.234
+
+
+def test_a_class_or_a_site_may_have_any_name(tmp_path):
+    values = write_wine(tmp_path / "wine.csv", ("NA", "null", "None"))
+    (tmp_path / "wine.csv").write_text((tmp_path / "wine.csv").read_text().replace("north", "NA"))
+    dataset = load_dataset(Settings.parse(values))
+    assert dataset.schema.class_names == ("NA", "None", "null")
+    assert dataset.site_names == ("east", "NA", "south")
 
 
 def test_names_in_any_spelling():

@@ -6,6 +6,9 @@ import time
 import numpy as np
 import pandas as pd
 import pytest
+from flwr.app import Error, Message
+from flwr.common.constant import ErrorCode
+from PIL import ImageOps
 from sklearn.metrics import confusion_matrix
 
 from clients.app import app as client_app
@@ -25,7 +28,7 @@ def serve(files, state, node=None, **config):
     with LocalGrid(client_app, len(files), 1) as grid:
         for number, (context, file) in enumerate(zip(grid._contexts.values(), files, strict=True)):
             context.node_config = {"data": str(file), "state": str(state / f"node-{number}")}
-            context.node_config |= node or {}
+            context.node_config |= node[number] if isinstance(node, list) else node or {}
         config = {name.replace("_", "-"): value for name, value in config.items()}
         config = {"device": "cpu", "rounds": 2, "out": str(state / "run")} | config
         run_server_app(grid, config)
@@ -53,6 +56,53 @@ def test_nodes_with_different_classes_of_images(tmp_path):
     write_images(tmp_path / "b", classes=("Dark",))
     folder = serve([tmp_path / "a", tmp_path / "b"], tmp_path, feature_count=20, image_size=12)
     assert folder.result()["test"]["accuracy"] == 1
+
+
+def test_each_node_crops_its_own_images(tmp_path):
+    def framed(picture, path):
+        ImageOps.expand(picture, 30, fill=128).save(path)
+
+    write_images(tmp_path / "a", save=framed)
+    write_images(tmp_path / "b")
+    write_images(tmp_path / "c", save=lambda picture, path: picture.resize((48, 48)).save(path))
+    values = {"features": "pixels", "image_size": 12, "strategy": "oneshot"}
+    federations = {"a": [{"crop": 12}, {}], "b": [{}, {}]}
+    runs = [
+        serve([tmp_path / name, tmp_path / "c"], tmp_path / f"run-{name}", nodes, **values)
+        for name, nodes in federations.items()
+    ]
+    assert runs[0].result()["model_sha256"] == runs[1].result()["model_sha256"]
+
+
+def test_nodes_with_their_own_label_column_and_identifiers(tmp_path):
+    files = write_wine_tables(tmp_path, 2)
+    first, second = map(pd.read_csv, files)
+    first.rename(columns={"label": "kind"}).assign(case=range(len(first))).to_csv(
+        files[0], index=False
+    )
+    second.assign(case=second["label"] % 2).to_csv(files[1], index=False)
+    result = serve(files, tmp_path, [{"label-column": "kind"}, {}]).result()
+    assert result["left_out_columns"] == {"case": "it is a running number"}
+    assert result["test"]["accuracy"] > 0.85
+
+
+@pytest.mark.parametrize(("timeout", "heard"), [(30, 4), (0.3, 3)])
+def test_a_node_that_is_restarting_is_waited_for_up_to_the_timeout(
+    tmp_path, monkeypatch, timeout, heard
+):
+    files, call, first_tries = write_wine_tables(tmp_path, 5), LocalGrid._call, []
+
+    def restarting(grid, message):
+        is_products = message.content.get("config", {}).get("question") == "products"
+        if is_products and message.metadata.dst_node_id == grid.get_node_ids()[0]:
+            first_tries.append(time.monotonic())
+            if time.monotonic() < first_tries[0] + 1.5:
+                return Message(Error(ErrorCode.NODE_UNAVAILABLE, "away"), reply_to=message)
+        return call(grid, message)
+
+    monkeypatch.setattr(LocalGrid, "_call", restarting)
+    values = {"strategy": "oneshot", "timeout": timeout, "dataset": str(files[0])}
+    assert serve(files[1:], tmp_path, **values).history()["clients"] == [heard]
 
 
 def test_a_private_deployment_keeps_its_ledgers_on_the_nodes(tmp_path):

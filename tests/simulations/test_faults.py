@@ -4,7 +4,7 @@ import pytest
 
 from fedkanecoc.errors import RunError
 from simulations.outages import DROPPED, LATE
-from tests.helpers import simulate
+from tests.helpers import failing, simulate
 
 IID = {"clients": 10, "partition": "iid", "rounds": 15, "start": "random"}
 
@@ -46,3 +46,25 @@ def test_only_the_chosen_bits_are_corrupted(tmp_path):
 def test_control_variates_are_no_way_round_a_robust_aggregator(tmp_path):
     with pytest.raises(RunError, match="aggregator: scaffold averages"):
         simulate(tmp_path, {"strategy": "scaffold", "aggregator": "median"})
+
+
+@pytest.mark.parametrize("aggregator", ["trimmed-mean", "multi-krum"])
+def test_one_of_four_updates_is_left_out(tmp_path, aggregator):
+    assert accuracy(tmp_path, {"clients": 4, "attackers": 1, "aggregator": aggregator}) > 0.85
+
+
+@pytest.mark.parametrize("values", [{"clients": 2}, {"participation": 0.2}, {"bit-share": 0.1}])
+def test_a_robust_rule_refuses_too_few_updates(tmp_path, values):
+    with pytest.raises(RunError, match="needs 3 updates of each bit"):
+        accuracy(tmp_path, values | {"aggregator": "median"})
+
+
+def test_the_sums_wait_for_all_of_many_clients_that_drop_out(tmp_path):
+    values = {"clients": 100, "dropout": 0.5, "strategy": "oneshot", "feature-count": 10}
+    assert simulate(tmp_path, values).history()["clients"] == [100]
+
+
+def test_stragglers_do_not_lower_the_quorum_of_the_sums(tmp_path, monkeypatch):
+    failing(monkeypatch, client=2)
+    with pytest.raises(RunError, match="Round 0 has too few replies"):
+        simulate(tmp_path, {"stragglers": 0.5, "quorum": 1})

@@ -1,7 +1,6 @@
 """`predict`, `evaluate`, `explain` and `report`, on a table and on images."""
 
 import csv
-import json
 import re
 import shutil
 
@@ -9,20 +8,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-from typer.testing import CliRunner
 
 from fedkanecoc.errors import RunError
 from simulations.api import Run
-from simulations.cli import app
-from tests.helpers import simulate, write_images, write_wine
+from tests.helpers import call, evaluated, simulate, write_images, write_wine
 
 NAMES = ("<script>", "=1+1", "client")
-
-
-def call(*arguments):
-    done = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
-    assert done.exit_code == 0, done.output
-    return done.stdout
 
 
 @pytest.fixture(scope="module")
@@ -40,8 +31,8 @@ def test_each_site_is_a_client_and_the_model_learns(wine):
 def test_the_scaling_is_that_of_the_pooled_training_rows(wine, tmp_path):
     pooled = simulate(tmp_path, wine.settings().to_dict() | {"mode": "centralized"})
     ours, theirs = (Run(folder.path).model.features for folder in (wine, pooled))
-    np.testing.assert_allclose(ours.spread, theirs.spread, rtol=1e-9)
-    assert ours.centre[0] == pytest.approx(13, abs=0.1)  # per cent of alcohol
+    assert ours.fingerprint() == theirs.fingerprint()
+    assert ours.off_grid(np.zeros(1), 0) == pytest.approx(13, abs=0.1)  # per cent of alcohol
 
 
 @pytest.mark.parametrize("values", [{}, {"preset": "paper-fedavg"}, {"kan": "fast", "hidden": 4}])
@@ -49,8 +40,8 @@ def test_a_reloaded_model_gives_exactly_the_stored_scores(tmp_path, values):
     result = simulate(tmp_path / "run", values).result()
     alone = shutil.copy(tmp_path / "run/model.safetensors", tmp_path)
     for arguments in ([tmp_path / "run"], [alone, "digits"]):
-        assert result["test"].items() <= json.loads(call("evaluate", *arguments, "--json")).items()
-    scores = json.loads(call("evaluate", tmp_path / "run", "--split", "val", "--json"))
+        assert result["test"].items() <= evaluated(*arguments).items()
+    scores = evaluated(tmp_path / "run", "--split", "val")
     assert result["validation"].items() <= scores.items()
 
 
@@ -60,7 +51,7 @@ def test_a_table_is_predicted_by_the_names_of_its_columns(wine, tmp_path):
     model = shutil.copy(wine.path / "model.safetensors", tmp_path)
     call("predict", model, tmp_path / "new.csv", "--refer", 0.2, "--out", tmp_path / "out.csv")
     said = pd.read_csv(tmp_path / "out.csv")
-    assert list(said) == ["input", "predicted", "confidence", "margin", "refer"]
+    assert list(said) == ["input", "predicted", "confidence", "margin", "refer", "unfamiliar"]
     assert said["input"][0] == f"{tmp_path}/new.csv:2"
     assert (said["predicted"].str.removeprefix("'") == table["kind"]).mean() > 0.95
     assert said["confidence"][said["refer"]].max() <= said["confidence"][~said["refer"]].min()
@@ -138,3 +129,22 @@ def test_evaluating_on_changed_data_is_refused(tmp_path):
     write_wine(tmp_path / "wine.csv", float_format="%.1f")
     with pytest.raises(RunError, match="has changed since the run"):
         call("evaluate", tmp_path / "run")
+
+
+@pytest.mark.parametrize("name", ["result.json", "analysis.json", "metrics.csv", "config.toml"])
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda whole: b"",
+        lambda whole: whole[:40],
+        lambda whole: b"{}",
+        lambda whole: b"[1]",
+        lambda whole: bytes(len(whole)),
+        lambda whole: b"\xff" + whole,
+    ],
+)
+def test_a_damaged_folder_is_named(wine, tmp_path, name, damage):
+    file = shutil.copytree(wine.path, tmp_path / "copy") / name
+    file.write_bytes(damage(file.read_bytes()))
+    with pytest.raises(RunError, match=name):
+        call("report", file.parent)

@@ -77,7 +77,7 @@ def test_gradient_rounds_go_on_from_the_closed_form(tmp_path):
     ],
 )
 def test_the_bytes_of_a_round(tmp_path, values, up, down):
-    folder = simulate(tmp_path, {"features": "pixels", "hidden": 20} | values)
+    folder = simulate(tmp_path, {"features": "pixels", "hidden": 20, "rounds": 3} | values)
     whole, history = 4 * 4 * folder.result()["parameters"], folder.history()
     assert history["bytes_up"][1] == pytest.approx(up * whole, rel=0.03)
     assert history["bytes_down"][1] == pytest.approx(down * whole, rel=0.03)
@@ -89,7 +89,8 @@ def test_the_bytes_of_the_closed_form_are_counted(tmp_path):
         simulate(tmp_path / s, {"strategy": s, "feature-count": 200}).result()["bytes_up"]
         for s in ("oneshot", "fedavgm")
     )
-    assert 1 < oneshot / (4 * 4 * 1000**2 / 2) < 1.35
+    traits = 4 * 8 * 129**2
+    assert 1 < (oneshot - traits) / (4 * 4 * 1000**2 / 2) < 1.35
     assert default - oneshot == pytest.approx(2 * 4 * 4 * 20 * 200 * 7, rel=0.02)
 
 

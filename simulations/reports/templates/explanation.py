@@ -12,6 +12,7 @@ TEMPLATE = """\
 {% for case in cases %}
 <h2>{{ case.name }}</h2>
 <p><b>{{ case.predicted }}</b>, with a confidence of {{ "%.3f" % case.confidence }} and a margin of {{ "%.2f" % case.margin }}.
+{% if case.unfamiliar %}<b>It is unlike the training rows, so this answer cannot be trusted.</b> {% endif %}
 {% if case.bits %}{{ case.bits | selectattr("agrees") | list | length }} of {{ case.bits | length }} bits voted as its codeword does.{% endif %}</p>
 <div class="{{ tiles }}">
   {% if not is_table %}<figure>{{ picture(case.image, "The input") }}<figcaption>As the model gets it</figcaption></figure>{% endif %}

@@ -6,8 +6,10 @@ TEMPLATE = """\
 {% block body %}
 <p>{{ lead }}</p>
 {{ parts.cards(scores) }}
+{% for line in cautions %}<p><b>{{ line }}</b></p>{% endfor %}
+{% if left_out %}<p>{{ left_out | join(" ") }}</p>{% endif %}
 <h2>Training</h2>
-<p>{{ cost }}{% if settings.rounds is defined and "Training loss" in curves %} Clients measure the loss while they adapt to their own rows, so it can rise as their steps shrink.{% endif %}</p>
+<p>{{ cost }} {{ start }}{% if settings.rounds is defined and "Training loss" in curves %} Clients measure the loss while they adapt to their own rows, so it can rise as their steps shrink.{% endif %}</p>
 <div class="charts">{% for title, plot in curves.items() %}{{ parts.chart(title, plot) }}{% endfor %}</div>
 {% if result.failures %}
 <h3>Updates left out: {{ result.failures | length }}</h3>

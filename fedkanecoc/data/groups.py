@@ -1,0 +1,28 @@
+"""Groups of rows that must stay together: a patient's, and copies of one example."""
+
+import numpy as np
+
+
+def link(*keys: np.ndarray) -> np.ndarray:
+    """A group for each row. Rows that agree in any of the keys are in one, also by way of other
+    rows. Groups are numbered in the order of their first rows."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    rows = np.arange(len(keys[0]))
+    firsts = np.concatenate([_first_alike(key) for key in keys])
+    links = np.ones(len(firsts)), (np.tile(rows, len(keys)), firsts)
+    _, components = connected_components(coo_array(links, (len(rows), len(rows))), directed=False)
+    return np.unique(_first_alike(components), return_inverse=True)[1]
+
+
+def representatives(groups: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """For each group, a row of its rarest class. Dealing groups by those labels spreads the rare
+    classes."""
+    order = np.lexsort((labels, np.bincount(labels)[labels], groups))
+    return order[np.unique(groups[order], return_index=True)[1]]
+
+
+def _first_alike(key: np.ndarray) -> np.ndarray:
+    _, firsts, which = np.unique(key, return_index=True, return_inverse=True)
+    return firsts[which]

@@ -1,0 +1,63 @@
+"""What a program hands to a model, prepared as the commands prepare their files."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fedkanecoc.errors import RunError
+from fedkanecoc.schema import Schema
+
+
+def as_framings(examples: Any, schema: Schema) -> np.ndarray:
+    """Rows x framings x the schema's shape."""
+    if schema.columns:
+        return _as_rows(examples, schema)[:, None]
+    if not isinstance(examples, list | tuple):
+        return _as_images(np.asarray(examples), schema)
+    if examples and all(isinstance(example, str | Path) for example in examples):
+        from fedkanecoc.data.unlabelled import read_inputs
+
+        return read_inputs([Path(example) for example in examples], schema)[1]
+    from fedkanecoc.data.images import join_framings
+
+    return join_framings([_as_images(np.asarray(image)[None], schema) for image in examples])
+
+
+def _as_rows(examples: Any, schema: Schema) -> np.ndarray:
+    if hasattr(examples, "columns"):  # a DataFrame
+        if absent := set(schema.columns) - set(examples.columns):
+            raise RunError(f"The model takes the column {min(absent)!r} too.")
+        examples = examples[list(schema.columns)]
+    rows = np.asarray(examples, np.float64)
+    if rows.shape[1:] != schema.shape:
+        raise RunError(f"The model takes rows of the shape {schema.shape}, not {rows.shape[1:]}.")
+    if not np.isfinite(rows).all():
+        row = np.isfinite(rows).all(axis=1).argmin()
+        raise RunError(f"Row {row} has a value that is not finite.")
+    return rows
+
+
+def _as_images(images: np.ndarray, schema: Schema) -> np.ndarray:
+    """8-bit images run from 0 to 255. Others are in the units of the training data."""
+    from fedkanecoc.data.depths import EIGHT_BITS
+    from fedkanecoc.data.images import framings
+
+    # Three axes that end in channels are one image, and not many narrow ones.
+    are_grey = images.ndim == 3 and (images.shape[2] > 4 or images.shape[1:] == schema.shape[:2])
+    images = images[..., None] if are_grey else images
+    if images.ndim != 4 or images.shape[3] > 4 or images.dtype.kind not in "uif":
+        raise RunError(
+            "The model takes images as rows x height x width, with up to 4 channels last, not "
+            f"{images.dtype} of {images.shape}."
+        )
+    if images.dtype.kind == "f" and not np.isfinite(images).all():
+        raise RunError("An image has a pixel that is not a finite number.")
+    in_own_units = images.max(initial=0) <= schema.value_range[1] < 255  # as digits are
+    if images.dtype == np.uint8 and not in_own_units:
+        schema = replace(schema, value_range=EIGHT_BITS)
+    try:
+        return framings(images, schema)
+    except RunError as error:
+        raise RunError(f"Cannot use the array of images: {error}.") from None
