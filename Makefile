@@ -3,7 +3,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test benchmark
+.PHONY: run test test-oldest benchmark
 
 run: .venv/installed
 	$(BIN)/fedkanecoc run $(ARGS)
@@ -14,6 +14,13 @@ test: .venv/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+
+# The tests, under the lowest version of each dependency that pyproject.toml allows.
+test-oldest: .venv/installed
+	$(BIN)/uv venv --clear .venv/oldest
+	$(BIN)/uv pip install --python .venv/oldest --resolution lowest-direct -e .
+	$(BIN)/uv pip install --python .venv/oldest hatchling hypothesis pytest pytest-xdist tensorboard
+	.venv/oldest/bin/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 benchmark: .venv/installed .venv/pfl
 	$(BIN)/python -m benchmarks $(ARGS)

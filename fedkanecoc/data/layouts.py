@@ -34,7 +34,8 @@ def read_levels(folders: np.ndarray, layout: str, classes: Sequence[str]) -> dic
             break
     if not levels:
         raise RunError(
-            "its images lie right in the splits' folders. If those are its classes, say --layout class"
+            "its images lie right in the splits' folders. If those are its classes, say "
+            "--layout class"
         )
     roles = layout.split("/")
     if layout == "auto" or len(roles) != len(levels):

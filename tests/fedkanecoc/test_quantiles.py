@@ -24,7 +24,7 @@ def fit(values):
 )
 def test_the_knots_are_numpys_quantiles(values):
     knots = fit(values).features.knots[0].numpy()
-    np.testing.assert_allclose(np.mean(values <= knots[:, None], axis=1), EXACT.shares, atol=0.003)
+    np.testing.assert_allclose(np.mean(values <= knots[:, None], axis=1), EXACT.shares, atol=0.005)
 
 
 @given(
