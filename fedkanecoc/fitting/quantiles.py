@@ -22,19 +22,20 @@ Count = Callable[[Tensor], tuple[Tensor, float]]
 _TINY, _LARGEST = 1e-150, 700.0
 _FIRST_EDGES = 256
 _SURELY_NOT_NOISE = 4  # standard deviations
-# Ranks alone would blur the gaps between clusters, and bend an effect that is a straight line.
-_LINEAR_SHARE = 2 / 3
 
 
 class Search(NamedTuple):
     shares: np.ndarray  # of the rows below each quantile that is wanted
     edges: int  # of each histogram after the first
     histograms: int
+    # Of the values' own spacing in the scores; the rest goes by rank. Ranks alone blur the gaps
+    # between clusters, but leave least to do for an edge that has only a slope and one bend.
+    linear_share: float
 
 
 # With the least and the greatest value, or a rare yes would look like a constant no.
-EXACT = Search(np.r_[1e-9, ndtr(np.linspace(-2.7, 2.7, KNOTS - 2)), 1 - 1e-9], 128, 5)
-NOISY = Search(ndtr(np.linspace(-1.8, 1.8, 9)), 18, 5)
+EXACT = Search(np.r_[1e-9, ndtr(np.linspace(-2.7, 2.7, KNOTS - 2)), 1 - 1e-9], 128, 5, 2 / 3)
+NOISY = Search(ndtr(np.linspace(-1.8, 1.8, 9)), 18, 5, 0)
 
 
 def place_knots(columns: Columns, count: Count, search: Search) -> None:
@@ -46,7 +47,7 @@ def place_knots(columns: Columns, count: Count, search: Search) -> None:
         counts, _ = count(_as_values(edges))
         for column, own_edges, own_counts in zip(known, edges, counts.numpy(), strict=True):
             column.add(own_edges, own_counts)
-    parts = zip(*(column.mapping(search.shares) for column in known), strict=True)
+    parts = zip(*(column.mapping(search) for column in known), strict=True)
     knots, scores, slopes, mean, variance = (torch.tensor(np.array(part)) for part in parts)
     columns.knots.copy_(knots)
     columns.scores.copy_(scores)
@@ -76,12 +77,10 @@ class _Distribution:
         low, high = self.edges[bins[which]], self.edges[bins[which] + 1]
         return low + (high - low) * (turn + 1) / (counts[which] + 1)
 
-    def mapping(
-        self, shares: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray, float, float]:
+    def mapping(self, search: Search) -> tuple[np.ndarray, np.ndarray, np.ndarray, float, float]:
         """The knots, scores and slopes of `Columns`, and the mean and variance of the result.
         A knot is the middle of a bin and has its middle rank, so equal values get that too."""
-        bins, values = self._bins_of(shares), _as_values(self.edges).numpy()
+        bins, values = self._bins_of(search.shares), _as_values(self.edges).numpy()
         middles = _as_values((self.edges[:-1] + self.edges[1:]) / 2).numpy()
         knots, first = np.unique(middles[bins], return_index=True)
         scores = ndtri((self.below[bins] + self.below[bins + 1]) / 2)[first]
@@ -90,7 +89,7 @@ class _Distribution:
             between = np.zeros(0)
             outside = 1e-3 / (values[bins[0] + 1] - values[bins[0]] + _TINY)
         else:
-            scores += _LINEAR_SHARE * (_standard_scores(knots, middles, weights) - scores)
+            scores += search.linear_share * (_standard_scores(knots, middles, weights) - scores)
             between = np.diff(scores) / np.diff(knots)
             inner = len(knots) // 4  # so that a wild end has no say
             outside = (scores[-1 - inner] - scores[inner]) / (knots[-1 - inner] - knots[inner])
