@@ -9,8 +9,8 @@ from fedkanecoc.errors import RunError
 
 EIGHT_BITS = (0, 255)
 
-_SATURATED = 2**16 - 1
-_STRAY_SHARE, _MOST_SATURATED = 0.001, 0.05  # of an image's pixels
+_SATURATED, _PADDING = (2**16 - 1, 2**15 - 1), -(2**15)  # the ends of 16 bits
+_STRAY_SHARE, _MOST_SATURATED = 0.001, 0.5  # of an image's pixels
 
 
 class Extent(NamedTuple):
@@ -61,8 +61,10 @@ def _extremes(image: np.ndarray) -> tuple[float, float, float, float, bool]:
     """The least value, the least and the greatest usual one, the greatest, and if all are whole."""
     values = image.ravel()
     stray = image.shape[-1] * max(1, int(_STRAY_SHARE * values.size / image.shape[-1]))
-    saturated = np.count_nonzero(values == _SATURATED)
-    above = stray + (saturated if saturated < _MOST_SATURATED * values.size else 0)
-    places = np.clip([0, stray, values.size - 1 - above, values.size - 1], 0, values.size - 1)
+    below, above = (
+        stray + (count if count < _MOST_SATURATED * values.size else 0)
+        for count in (np.count_nonzero(np.isin(values, ends)) for ends in (_PADDING, _SATURATED))
+    )
+    places = np.clip([0, below, values.size - 1 - above, values.size - 1], 0, values.size - 1)
     low, usual_low, usual_high, high = map(float, np.partition(values, places)[places])
     return low, usual_low, usual_high, high, values.dtype.kind != "f" or not (values % 1).any()

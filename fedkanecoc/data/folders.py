@@ -16,7 +16,12 @@ MAX_FILES = 1_000_000
 
 _IMAGES = re.compile(r"avif|bmp|gif|jfif|jp2|jpe?g|pgm|png|ppm|tiff?|webp")
 _OTHER_IMAGES = re.compile(r"czi|dcm|dicom|hei[cf]|lsm|mh[ad]|nd2|ndpi|nii|nrrd|svs")
-_PATIENT_IN_NAME = re.compile(rf"\b({PATIENT_WORDS}|subj?) (?:id )?(\d+)")
+_MASK = re.compile(r"[_-](mask|seg|segmentation|gt)(_?\d+)?\.\w+$", re.IGNORECASE)
+# Each with the number of different patients that it takes to believe it.
+_PATIENT_IN_NAME = {
+    re.compile(rf"\b({PATIENT_WORDS}|subj?) (?:id )?(\d+)"): 1,
+    re.compile(r"^(case|slide|pat|pt|p) (\d+)"): 10,
+}
 
 
 def find_images(root: Path) -> list[str]:
@@ -52,6 +57,8 @@ def read_folder(root: Path, layout: str, classes: Sequence[str]) -> dict[str, Sp
         if len(own) < depth:
             deepest = files[[len(own) for own in folders].index(depth)]
             raise RunError(f"{file} is not in a class folder, as deep as {deepest}")
+    if not classes:
+        _refuse_masks(files)
     levels = read_levels(np.array(folders).T, layout, classes)
     patients = levels.get("patient", _patients_in_names(files))
     rows = Split(np.array(files, object), levels["class"], levels.get("site"), patients)
@@ -60,12 +67,19 @@ def read_folder(root: Path, layout: str, classes: Sequence[str]) -> dict[str, Sp
 
 def _patients_in_names(files: list[str]) -> np.ndarray | None:
     """As in `patient12_left.png`. A file that names none is a patient of its own."""
-    matches = [_PATIENT_IN_NAME.search(words_of(os.path.basename(file))) for file in files]
-    if not any(matches):
-        return None
-    return np.array(
-        [match[2] if match else file for match, file in zip(matches, files, strict=True)]
-    )
+    names = [words_of(os.path.basename(file)) for file in files]
+    for pattern, fewest in _PATIENT_IN_NAME.items():
+        matches = [pattern.search(name) for name in names]
+        if len({match[2] for match in matches if match}) >= fewest:
+            return np.array([m[2] if m else file for m, file in zip(matches, files, strict=True)])
+    return None
+
+
+def _refuse_masks(files: list[str]) -> None:
+    stems = {os.path.splitext(file)[0] for file in files}
+    for file in files:
+        if (mask := _MASK.search(file)) and file[: mask.start()] in stems:
+            raise RunError(f"{file} is the mask of an image beside it; move the masks elsewhere")
 
 
 def _refuse(error: OSError) -> None:

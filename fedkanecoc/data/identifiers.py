@@ -8,20 +8,27 @@ import re
 from enum import Enum
 
 import numpy as np
+from scipy.special import ndtri
 
 from fedkanecoc.data.names import PATIENT_WORDS, SITE_WORDS, words_of
 
-_NUMBER = r"(id|no|nr|nbr|num|number|code|key|name|identifier|index|idx|#)"
+_NUMBER = r"(id|no|nr|nbr|num|number|code|key|name|identifier|index|idx|hash|#)"
 _UNIT = (
     r"(case|encounter|exam|image|lesion|record|row|sample|scan|serial|slide|specimen|study|visit)"
 )
 _PATIENT_NAME = re.compile(
     rf"(.* )?({PATIENT_WORDS}|pat|pt|subj) ?{_NUMBER}|{_NUMBER} ({PATIENT_WORDS})"
-    r"|mrn|pid|usubjid|medical record (no|number)"
+    r"|mrn|pid|rid|eid|ptid|usubjid|(hospital|nhs) (no|number)|medical record (no|number)"
 )
-_IDENTIFIER_NAME = re.compile(rf"(.* )?(id|uid|uuid|accession|barcode)|id .*|{_UNIT} ?id|")
+_IDENTIFIER_NAME = re.compile(
+    rf"(.* )?(id|uid|uuid|accession|barcode)|id (no|nr|number|code)|{_UNIT} ?id|"
+)
 # Names that measurements have too: nitric oxide, a severity index, a sample's volume.
 _DOUBTFUL_NAME = re.compile(rf"unnamed \d+|(s|sl|sr) ?no|{_UNIT}? ?{_NUMBER}?|file ?(name)?")
+
+_NO_PATIENT = re.compile(
+    rf"{SITE_WORDS}|\b(batch|doctor|physician|operator|rater|reader|session|visit)\b"
+)
 
 _FEWEST_GROUPS = 10  # a code with fewer values names a category, and no patient
 _FEWEST_ROWS = 20  # from which values alone can show an identifier
@@ -54,69 +61,83 @@ def role_of(name: str, values: np.ndarray, labels: np.ndarray) -> Role:
     distinct = len(np.unique(values))
     if re.fullmatch(PATIENT_WORDS, name) and (is_text or distinct > 2 or distinct == len(values)):
         return Role.PATIENT
-    repeats = _FEWEST_GROUPS <= distinct < len(values) and not re.search(SITE_WORDS, name)
-    doubtful = _DOUBTFUL_NAME.fullmatch(name)
-    if not is_text and _is_running(values):
+    if not is_text and _is_running(values, labels):
         return Role.RUNNING
+    repeats = _FEWEST_GROUPS <= distinct < len(values) and not _NO_PATIENT.search(name)
+    doubtful = bool(_DOUBTFUL_NAME.fullmatch(name))
     if _IDENTIFIER_NAME.fullmatch(name) or (doubtful and (is_text or distinct == len(values))):
         return Role.REPEATED if repeats else Role.IDENTIFIER
     if is_text:
         return Role.MEASUREMENT
-    if repeats and (_counts_groups(values) or (doubtful and _marks_groups(values, labels))):
+    if repeats and _marks_groups(values, labels, doubtful):
         return Role.REPEATED
-    return Role.UNIQUE if distinct == len(values) and _is_serial(values) else Role.MEASUREMENT
+    return Role.UNIQUE if _is_serial(values, labels) else Role.MEASUREMENT
 
 
-def _is_running(numbers: np.ndarray) -> bool:
+def share_of_one_label(values: np.ndarray, labels: np.ndarray) -> float:
+    """Of the rows, those that have the label of the first row with their value."""
+    _, firsts, which = np.unique(values, return_index=True, return_inverse=True)
+    return float(np.mean(labels[firsts][which] == labels))
+
+
+def _is_running(numbers: np.ndarray, labels: np.ndarray) -> bool:
     """It counts in even steps, or only ever one way. It may start again, as at each site."""
     steps = np.diff(numbers)
-    if len(steps) < 5:
+    if len(steps) < 5 or not (usual := np.median(steps)):
         return False
-    usual = np.median(steps)
     if len(numbers) < _FEWEST_ROWS:
-        return bool(usual and (steps == usual).all())
-    return bool(usual and np.mean(np.sign(steps) == np.sign(usual)) >= 0.9)
+        return bool((steps == usual).all())
+    one_way = np.mean(np.sign(steps) == np.sign(usual)) >= 0.9
+    return bool(one_way and not _is_bell_shaped(numbers, labels))
 
 
-def _is_serial(numbers: np.ndarray) -> bool:
-    """Of numbers that are all different: whether no measurement would be."""
-    if len(numbers) < _FEWEST_ROWS:
+def _is_serial(numbers: np.ndarray, labels: np.ndarray) -> bool:
+    """Whether they repeat less often than measurements would, or are spread as none is."""
+    values = np.unique(numbers)
+    ties = len(numbers) - len(values)
+    if len(values) < _FEWEST_ROWS or ties > len(numbers) / 10:
         return False
-    gaps = np.diff(np.sort(numbers))
-    # Random draws leave exponential gaps, and about half of a gap under 1 becomes a tie.
-    expected_ties = len(numbers) * np.log(2) / (2 * np.median(gaps) / gaps.min())
-    if (gaps % gaps.min()).any():
-        expected_ties /= gaps.min()
-    if expected_ties > 7:  # so none at all has a chance of 1 in 1,000
+    gaps = np.diff(values)
+    unit = 1 if (gaps % gaps.min()).any() else gaps.min()
+    # Random draws leave exponential gaps, and about half of a gap under one unit becomes a tie.
+    expected_ties = len(values) * np.log(2) / (2 * np.median(gaps) / unit)
+    if expected_ties > 7 + 3 * ties:  # none at all then has a chance of 1 in 1,000
         return True
-    shortest, longest = (len(f"{number:.0f}") for number in (numbers.min(), numbers.max()))
-    return shortest == longest and (shortest >= 7 or (shortest >= 5 and _is_even(numbers)))
+    shortest, longest = (len(f"{number:.0f}") for number in values[[0, -1]])
+    long_enough = shortest >= (5 if len(values) >= 100 else 7)
+    return not ties and shortest == longest and long_enough and not _is_bell_shaped(numbers, labels)
 
 
-def _is_even(numbers: np.ndarray) -> bool:
-    """Spread evenly over their range, by the Kolmogorov-Smirnov test at 5%."""
-    shares = (np.sort(numbers) - numbers.min()) / np.ptp(numbers)
-    distance = np.abs(shares - np.linspace(0, 1, len(numbers))).max()
-    return len(numbers) >= 100 and distance < 1.36 / np.sqrt(len(numbers))
+def _is_bell_shaped(numbers: np.ndarray, labels: np.ndarray) -> bool:
+    """Nearer to normal or log-normal than to uniform, in all or within the classes. Numbers that
+    are handed out are not."""
+
+    def lead(sample: np.ndarray) -> float:
+        sample, shares = np.sort(sample), (np.arange(len(sample)) + 0.5) / len(sample)
+        if len(sample) < _FEWEST_ROWS or sample[0] == sample[-1]:
+            return 0
+        forms = sample, np.log(sample - min(0, sample[0] - 1))
+        normal = max(np.corrcoef(form, ndtri(shares))[0, 1] for form in forms)
+        return (normal - max(np.corrcoef(sample, shares)[0, 1], 0.97)) * len(sample)
+
+    return lead(numbers) > 0 or sum(lead(numbers[labels == c]) for c in np.unique(labels)) > 0
 
 
-def _counts_groups(numbers: np.ndarray) -> bool:
-    """As in 1, 1, 1, 2, 2, 3."""
-    counts_up = np.isin(np.diff(numbers), (0, 1)).all() and np.ptp(numbers) >= _FEWEST_ROWS
-    return bool(counts_up and (numbers[0] <= 1 or _equally_often(numbers)))
-
-
-def _marks_groups(numbers: np.ndarray, labels: np.ndarray) -> bool:
-    """Rows of one value stand together, or are equally many, or share a label that the next
-    value says nothing about."""
-    values, firsts, which = np.unique(numbers, return_index=True, return_inverse=True)
+def _marks_groups(numbers: np.ndarray, labels: np.ndarray, doubtful_name: bool) -> bool:
+    """Whether rows of one value belong together. A name that allows for it takes less evidence."""
+    values, firsts, counts = np.unique(numbers, return_index=True, return_counts=True)
     together = np.count_nonzero(np.diff(numbers)) == len(values) - 1
-    label_of_value = labels[firsts]
-    changes = np.count_nonzero(label_of_value[1:] != label_of_value[:-1])
-    share_a_label = (label_of_value[which] == labels).all() and changes > len(values) / 4
-    return bool(together or _equally_often(numbers) or share_a_label)
-
-
-def _equally_often(numbers: np.ndarray) -> bool:
-    counts = np.unique(numbers, return_counts=True)[1]
-    return bool(np.mean(counts == np.median(counts)) >= 0.9)
+    equally_many = np.mean(counts == np.median(counts)) >= 0.9 and np.median(counts) > 1
+    one_label = share_of_one_label(numbers, labels) == 1 and counts.mean() > 1.5
+    # A measurement that decides the label has one label too, but then so have its neighbours.
+    unlike_neighbours = np.mean(labels[firsts][1:] != labels[firsts][:-1]) > 1 / 4
+    if doubtful_name:
+        return bool(together or equally_many or (one_label and unlike_neighbours))
+    if len(values) < _FEWEST_ROWS:
+        return False
+    counts_up = np.isin(np.diff(numbers), (0, 1)).all() and (numbers[0] <= 1 or equally_many)
+    in_order = np.sort(firsts)
+    handed_out = _is_running(numbers[in_order], labels[in_order]) or _is_serial(
+        values, labels[firsts]
+    )
+    return bool(counts_up or (one_label and handed_out and (together or unlike_neighbours)))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fedkanecoc.data.identifiers import Role, may_be_identifier, role_of
+from fedkanecoc.data.identifiers import Role, may_be_identifier, role_of, share_of_one_label
 from fedkanecoc.data.names import plain
 from fedkanecoc.data.numerals import as_number
 from fedkanecoc.data.splits import Split, split_named
@@ -68,7 +68,7 @@ def read_labelled_table(
     for place in inputs:
         file.place_of(file.names[place])  # refuses a name that two columns have
 
-    patient = places.get("patient", _patient_column(roles, values))
+    patient = places.get("patient", _patient_column(roles, values, named["label"]))
     patients = None
     if patient is not None:
         patients = _patients(cells[patient] if patient in cells else values[patient])
@@ -89,13 +89,18 @@ def _as_numbers_or_text(cells: np.ndarray) -> np.ndarray:
     return numbers.astype(float) if np.isfinite(numbers).all() else cells.astype(str)
 
 
-def _patient_column(roles: dict[int, Role], values: dict[int, np.ndarray]) -> int | None:
-    """One that is named as such, or else a repeated identifier. Of several, the coarsest."""
-    for wanted in (Role.PATIENT, Role.REPEATED):
-        counts = {p: len(np.unique(values[p])) for p, role in roles.items() if role is wanted}
-        if repeating := [place for place in counts if counts[place] < len(values[place])]:
-            return min(repeating, key=counts.__getitem__)
-    return None
+def _patient_column(
+    roles: dict[int, Role], values: dict[int, np.ndarray], labels: np.ndarray
+) -> int | None:
+    """One that is named as such, or else a repeated identifier. Of several, the one whose rows
+    most often share a label, and then the coarsest."""
+    wanted = Role.PATIENT if Role.PATIENT in roles.values() else Role.REPEATED
+    counts = {p: len(np.unique(values[p])) for p, role in roles.items() if role is wanted}
+    return min(
+        (place for place, count in counts.items() if count < len(labels)),
+        key=lambda place: (-share_of_one_label(values[place], labels), counts[place]),
+        default=None,
+    )
 
 
 def _patients(cells: np.ndarray) -> np.ndarray:

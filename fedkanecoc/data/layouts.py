@@ -108,7 +108,7 @@ def _possible_roles(levels: list[Level], depth: int) -> list[str]:
         return []
     if len(levels) == 1:
         return ["class"]
-    if all(map(_SHORT_PATIENT.fullmatch, words)):
+    if len(names) > 3 and all(map(_SHORT_PATIENT.fullmatch, words)):  # p16 and p53 are stains
         return ["patient"]
     like_sites = np.mean([bool(re.search(SITE_WORDS, text)) for text in words]) > 0.5
     like_classes = _are_classes(names, ())
@@ -130,7 +130,7 @@ def _are_classes(names: list[str], classes: Sequence[str]) -> bool:
     published = {name for entry in catalogue().values() for name in entry["label"].values()}
     known = {words_of(name) for name in published if not name.isdecimal()}
     words = map(words_of, names)
-    return np.mean([bool(_CLASS.search(text)) or text in known for text in words]).item() >= 0.5
+    return np.mean([bool(_CLASS.search(text)) or text in known for text in words]).item() > 0.5
 
 
 def _is_one_of(name: str, classes: Sequence[str]) -> bool:

@@ -56,7 +56,10 @@ class Numerals:
     def _read_cell(self, line: int, column: str, cell: str) -> float:
         place = f"line {line}, column {column!r}: {cell.strip()!r}"
         if not isfinite(number := as_number(cell)):
-            raise RunError(f"{place} is not a number. Mend it, or use --ignore-columns")
+            raise RunError(
+                f"{place} is not a number. Mend it, or name its column in --ignore-columns, "
+                "--site-column or --group-column"
+            )
         if "," in cell:
             self.first_comma = self.first_comma or place
         for mark in ".,":

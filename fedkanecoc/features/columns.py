@@ -38,6 +38,11 @@ class Columns(FeatureStage):
         beyond = values - self.knots.gather(1, anchors)
         return (self.scores.gather(1, anchors) + beyond * self.slopes.gather(1, pieces)).T
 
+    def excess(self, examples: Tensor) -> Tensor:
+        """In levels: how far each value lies beyond the outermost knots."""
+        within = examples.clamp(self.knots[:, 0], self.knots[:, -1])
+        return self.levels(examples) - self.levels(within)
+
     def least_spread(self) -> float:
         return 0.05
 

@@ -87,18 +87,17 @@ class _Distribution:
         weights = np.diff(self.below)
         if len(knots) == 1:  # a constant, from which any other value is far away
             between = np.zeros(0)
-            outside = 1e-3 / (values[bins[0] + 1] - values[bins[0]] + _TINY)
+            before = after = 1e-3 / (values[bins[0] + 1] - values[bins[0]] + _TINY)
         else:
             scores += search.linear_share * (_standard_scores(knots, middles, weights) - scores)
             between = np.diff(scores) / np.diff(knots)
-            inner = len(knots) // 4  # so that a wild end has no say
-            outside = (scores[-1 - inner] - scores[inner]) / (knots[-1 - inner] - knots[inner])
+            before, after = (_tail_slope(knots[::way], scores[::way]) for way in (1, -1))
         of_bins = np.interp(middles, knots, scores)
         mean, spare = weights @ of_bins, KNOTS - len(knots)
         return (
             np.pad(knots, (0, spare), "edge"),
             np.pad(scores, (0, spare), "edge"),
-            np.r_[outside, between, np.full(spare + 1, outside)],
+            np.r_[before, between, np.full(spare + 1, after)],
             mean,
             weights @ (of_bins - mean) ** 2,
         )
@@ -106,6 +105,12 @@ class _Distribution:
     def _bins_of(self, shares: np.ndarray) -> np.ndarray:
         """The different bins that hold these quantiles, each by its lower edge."""
         return np.unique(self.below.searchsorted(shares).clip(1, len(self.edges) - 1) - 1)
+
+
+def _tail_slope(knots: np.ndarray, scores: np.ndarray) -> float:
+    """From the middle towards the first knot, but not up to it, since it may be wild."""
+    outer, middle = len(knots) // 8, len(knots) // 2
+    return (scores[middle] - scores[outer]) / (knots[middle] - knots[outer])
 
 
 def _standard_scores(knots: np.ndarray, values: np.ndarray, weights: np.ndarray) -> np.ndarray:

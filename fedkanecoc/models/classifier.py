@@ -96,7 +96,7 @@ class Classifier(nn.Module):
         if not self.familiarity:
             return np.zeros(len(examples))
         if isinstance(self.features, Columns):  # whose values may lie far beyond the grid
-            inputs = self.features.levels(torch.tensor(examples, device=self.device))
+            inputs = inputs + self.features.excess(torch.tensor(examples, device=self.device))
         elif self.familiarity.filters:
             inputs = self.familiarity.filters(inputs.view(len(inputs), *self.spec.shape))
         passes = inputs.split(_INPUTS_PER_PASS // inputs.shape[1] + 1)

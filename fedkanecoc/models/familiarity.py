@@ -12,6 +12,7 @@ from fedkanecoc.seeds import generator
 MOST_TRAITS = 128
 
 _ROWS_PER_AXIS = 5  # so that the axes of a few rows do not spell those rows out
+_USUAL_SPREAD = 32  # in levels: nearly that of a column on the grid
 _LEAST_VARIANCE = 0.25  # in squared levels; rounding alone makes a third of that
 
 
@@ -29,6 +30,8 @@ class Familiarity(nn.Module):
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__()
         count = min(spec.inputs, MOST_TRAITS)
+        # A rare yes is at the grid's end, and its column varies too little to make that far.
+        self.least_spread = _USUAL_SPREAD if spec.columns else 0
         self.filters: FilterBank | None = None
         if not (spec.columns or spec.feature_count):
             self.filters, count = FilterBank(spec.shape, MOST_TRAITS, spec.symmetric), MOST_TRAITS
@@ -42,7 +45,7 @@ class Familiarity(nn.Module):
         rows = float(moments[0, 0])
         mean = moments[0, 1:] / rows
         covariance = moments[1:, 1:] / rows - mean.outer(mean)
-        covariance.diagonal().add_(_LEAST_VARIANCE)
+        covariance.diagonal().add_(_LEAST_VARIANCE).clamp_(min=self.least_spread**2)
         spread = covariance.diagonal().sqrt()
         variances, axes = torch.linalg.eigh(covariance / spread.outer(spread))
         minor = max(0, len(mean) - int(rows) // _ROWS_PER_AXIS)

@@ -12,7 +12,7 @@ _SEEN = {
 }
 
 
-def cautions(result: Mapping[str, Any]) -> list[str]:
+def cautions(result: Mapping[str, Any], rows: str = "test rows") -> list[str]:
     """For a run's result, or for what `evaluate` finds."""
     lines = []
     for split, names in result.get("missing_classes", {}).items():
@@ -22,11 +22,11 @@ def cautions(result: Mapping[str, Any]) -> list[str]:
                 "over the classes could not be measured there."
             )
     if present := result.get("test_of_present_classes"):
-        lines.append(f"Over the classes that have test rows: {_headline(present)}.")
+        lines.append(f"Over the classes that have {rows}: {_headline(present)}.")
     for kind, words in _SEEN.items():
         if count := result.get(kind):
             rest = _headline(result.get(f"test_without_{kind}", {}))
-            lines.append(f"{count:,} test rows {words}. Without them: {rest}.")
+            lines.append(f"{count:,} of the {rows} {words}. Without them: {rest}.")
     if (share := result.get("unfamiliar") or 0) > _MANY_UNFAMILIAR:
         lines.append(f"{share:.1%} of the scored rows are unlike the training rows.")
     if result.get("at_chance"):
@@ -48,7 +48,10 @@ def sweep_cautions(results: Sequence[Mapping[str, Any]]) -> list[str]:
 
 
 def left_out_notes(left_out: Mapping[str, str]) -> list[str]:
-    return [f"The column {name} is left out, because {why}." for name, why in left_out.items()]
+    notes = [f"The column {name} is left out, because {why}." for name, why in left_out.items()]
+    if any("number" in why for why in left_out.values()):
+        notes.append("If such a number is a measurement after all, name it in --keep-columns.")
+    return notes
 
 
 def _headline(scores: Mapping[str, float | None]) -> str:

@@ -45,7 +45,7 @@ def evaluate(
         plain_console().print(json.dumps(found, indent=2))
     else:
         _show(found, rows.words)
-    for line in (*rows.notes, *cautions(found)):
+    for line in (*rows.notes, *cautions(found, "scored rows")):
         plain_console(stderr=as_json).print(line)
 
 

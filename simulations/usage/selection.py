@@ -135,11 +135,20 @@ def _other_data(
         return Selection(
             f"the {count:,} rows of {name} that were in the run's {split} split", *kept
         )
-    if not left_out:
-        return Selection(f"all {count:,} rows of {where}", *kept)
-    note = f"{left_out:,} rows are left out, because the run trained or was calibrated on them."
-    words = f"the {count:,} rows of {where} that are new to the model"
-    return Selection(words, *kept, left_out=left_out, notes=(note,))
+    seen, notes = {}, []
+    if rows.patients is not None and own.train.patients is not None:
+        # Counted and not left out, since two hospitals may both have a patient 7.
+        seen["training_patients"] = np.isin(rows.patients[chosen], own.train.patients)
+    if split and not is_given:
+        notes.append(f"{name} has no test split, and none is drawn.")
+    if left_out:
+        notes.append(
+            f"{left_out:,} rows are left out, as the run trained or was calibrated on them."
+        )
+        words = f"the {count:,} rows of {where} that are new to the model"
+    else:
+        words = f"all {count:,} rows of {where}"
+    return Selection(words, *kept, seen, left_out, tuple(notes))
 
 
 def _used_by_run(

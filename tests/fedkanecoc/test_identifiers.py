@@ -36,6 +36,7 @@ def load(tmp_path, columns, **settings):
         ("Aufnahme", SHUFFLED * 7 + 1000),
         ("ref", rng().choice(90_000_000, ROWS, replace=False) + 10_000_000),
         ("ref", rng().choice(800_000, ROWS, replace=False) + 100_000),
+        ("lfd", np.r_[1000:1297, 1003, 1100, 1200][SHUFFLED]),
         ("sample", [f"S-{row}" for row in SHUFFLED]),
         ("Unnamed: 0", np.arange(ROWS)),
         ("hospital_id", PATIENTS % 12),
@@ -60,6 +61,9 @@ def test_an_identifier_is_left_out_and_named(tmp_path, name, values):
         ("uric acid", rng().integers(200, 500, ROWS)),
         ("age", np.sort(rng().integers(20, 80, ROWS))),
         ("marker", np.sort(rng().normal(size=ROWS))),
+        ("ICV", rng().normal(1.5e6, 1.2e5, ROWS).round()),
+        ("volume", np.sort(rng().normal(5e4, 9e3, ROWS).round())),
+        ("ID (mm)", rng().integers(5, 25, ROWS)),
         ("platelets", rng(3).normal(280_000, 45_000, ROWS).round()),
     ],
 )
@@ -85,6 +89,7 @@ def test_a_column_that_looks_like_an_identifier_can_be_kept(tmp_path):
         ({"id": PATIENTS[SHUFFLED]}, {}),
         ({"case": PATIENTS * 37}, {}),
         ({"Tier": PATIENTS}, {}),
+        ({"case_id": PATIENTS, "reader_id": np.arange(ROWS) % 15}, {}),
         ({"mrn": PATIENTS}, {"ignore_columns": "mrn"}),
         ({"family": [f"F{n}" for n in PATIENTS[SHUFFLED]]}, {"group_column": "Family"}),
     ],
@@ -102,6 +107,14 @@ def test_a_patients_rows_are_in_one_split_and_one_client(tmp_path, columns, sett
     assert all(held)
     assert sum(map(len, held)) == 60
     assert list(dataset.left_out) == list(columns)
+
+
+@pytest.mark.parametrize("order", [np.arange(ROWS), SHUFFLED], ids=["in blocks", "shuffled"])
+def test_numbers_that_each_have_one_label_are_patients_under_any_name(tmp_path, order):
+    people = np.sort(rng().integers(70, size=ROWS))[order]
+    labels = rng(1).integers(2, size=70)[people]
+    values = write_table(tmp_path / "t.csv", blobs(ROWS)[0], labels, Tier=500 + 3 * people)
+    assert load_dataset(Settings.parse(values)).left_out == {"Tier": "it names the patient"}
 
 
 def test_too_few_patients_for_the_clients(tmp_path):

@@ -82,6 +82,14 @@ def test_a_patients_folder_stays_in_one_split(tmp_path, folders):
     assert sum(len(set(s.patients)) for s in (dataset.train, dataset.val, dataset.test)) == 12
 
 
-def test_so_do_files_named_after_a_patient(tmp_path):
-    dataset = load_dataset(resolve(write(tmp_path, "ab", 20, "person{half}_scan{row}.png")))
+@pytest.mark.parametrize("name", ["person{half}_scan{row}.png", "P00{half}_slice{row}.png"])
+def test_so_do_files_named_after_a_patient(tmp_path, name):
+    dataset = load_dataset(resolve(write(tmp_path, "ab", 20, name)))
     assert sum(len(set(s.patients)) for s in (dataset.train, dataset.val, dataset.test)) == 10
+
+
+def test_masks_beside_their_images_are_refused(tmp_path):
+    values = write(tmp_path, "ab")
+    (tmp_path / "a/3_mask.png").write_bytes((tmp_path / "a/3.png").read_bytes())
+    with pytest.raises(RunError, match=r"3_mask\.png is the mask"):
+        load_dataset(resolve(values))

@@ -44,7 +44,7 @@ def test_a_given_split_is_kept_and_also_scored_without_its_copies(tmp_path):
     assert result["test_without_copies"]["balanced_accuracy"] == pytest.approx(
         balanced_accuracy_score(said["label"][:40], said["predicted"][:40])
     )
-    assert "20 test rows are copies" in (folder.path / "report.html").read_text()
+    assert "20 of the test rows are copies" in (folder.path / "report.html").read_text()
 
 
 @pytest.mark.parametrize("mode", ["federated", "centralized", "local"])

@@ -47,6 +47,13 @@ def test_rows_in_other_units_or_with_a_wild_cell(tmp_path, columns):
     assert found["unfamiliar"] == pytest.approx(2 / 3)
 
 
+def test_a_rare_yes_or_a_long_tail_is_familiar(tmp_path):
+    values, labels = blobs(2500, 15)
+    values[:, 3:12], values[:, 12:] = rng(4).random((2500, 9)) < 0.01, np.exp(values[:, 12:])
+    run = simulate(tmp_path / "run", write_table(tmp_path / "t.csv", values[:500], labels[:500]))
+    assert Run(run.path).model.unfamiliar(values[500:]).mean() < 0.02
+
+
 def test_the_distance_is_scipys_mahalanobis(tmp_path):
     folder = simulate(tmp_path / "run", write_table(tmp_path / "t.csv", *blobs()))
     model, train = Run(folder.path).model, load_dataset(folder.settings()).train.examples
