@@ -16,8 +16,8 @@ WITH_MOMENTUM = ("fedavgm", "fedadam", "fedyogi")
 
 _SERVER_RATE, _REFINING_SERVER_RATE = 0.1, 1e-3
 _LOGISTIC_CURVATURE = 1 / 4  # the most that the loss has, in a logit
-_NEWTON_SHARE = 0.3  # of a Newton step along the steepest direction, that one step or round takes
-_FLATTEST_SHARE = 0.01  # the same for the flattest direction, and all steps together
+_NEWTON_SHARE = 0.1  # of a Newton step along the steepest direction, that one step or round takes
+_FLATTEST_SHARE = 0.003  # the same for the flattest direction, and all steps together
 _ROUNDS_TO_SETTLE = 20  # in fewer, the rounds' errors do not average out
 _MEMORIES_PER_RUN = 6  # the momentum forgets this often, or the last round would still be moving
 
