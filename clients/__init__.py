@@ -1,1 +1,1 @@
-"""The Flower ClientApp: holds a shard, trains on it, reports."""
+"""Where clients come from: simulated shards, deployed nodes, and the Flower ClientApp."""

@@ -1,64 +1,63 @@
-"""The ClientApp. All that leaves a client is in the four replies built here."""
+"""The ClientApp: decodes a query, has the node's client answer it, and encodes the reply."""
 
 import json
 
-from flwr.app import ConfigRecord, Context, Message, MetricRecord, RecordDict
+from flwr.app import Context, Error, Message
 from flwr.clientapp import ClientApp
 
-from clients.node import DeployedNode, is_deployed
-from clients.replies import record, update_reply
-from clients.sums import exact_sums, private_sums
-from clients.task import Task
-from clients.training import train_round
-from fedkanecoc import messages as keys
+from clients.node import DeployedNode, is_deployed, node_for
+from clients.replies import read_packet, reply_with, to_arrays
+from fedkanecoc import npy
 from fedkanecoc.errors import RunError
+from fedkanecoc.factory import module_factory
+from fedkanecoc.federation import wire
+from fedkanecoc.federation.client import NOT_PRIVATE
+from fedkanecoc.federation.failures import Failure
 from fedkanecoc.hardware import standard_torch
+from fedkanecoc.queries.requests import decode_request
 
 app = ClientApp()
 
 
 @app.query()
-def answer_roll_call(message: Message, context: Context) -> Message:
-    known = () if is_deployed(context) else (keys.CLIENT, keys.CLIENT_COUNT)
-    place = ConfigRecord({key: int(context.node_config[key]) for key in known})
-    return Message(RecordDict({keys.ROLL: place}), reply_to=message)
+def identify(message: Message, context: Context) -> Message:
+    keys = () if is_deployed(context) else (wire.CLIENT, wire.CLIENT_COUNT)
+    return reply_with(
+        message, wire.Packet({key: int(context.node_config[key]) for key in keys}, {})
+    )
 
 
-@app.query(keys.SCHEMA)
-def describe_data(message: Message, context: Context) -> Message:
-    node = _without_privacy(Task(message, context)).node
+@app.query("describe")
+def describe(message: Message, context: Context) -> Message:
+    node = node_for(context, read_packet(message).config)
+    if node.settings.dp_epsilon:
+        raise RunError(NOT_PRIVATE)
     assert isinstance(node, DeployedNode)
     dataset = node.dataset(None)
-    facts = {keys.SCHEMA: dataset.schema.to_json(), keys.LEFT_OUT: json.dumps(dataset.left_out)}
-    return Message(RecordDict({keys.CONFIG: ConfigRecord({**facts})}), reply_to=message)
+    facts = {wire.SCHEMA: dataset.schema.to_json(), wire.LEFT_OUT: json.dumps(dataset.left_out)}
+    return reply_with(message, wire.Packet(facts, {}))
 
 
-@app.query(keys.SUMS)
-def add_up(message: Message, context: Context) -> Message:
-    task, content = Task(message, context), RecordDict()
-    with standard_torch():
-        if task.settings.dp_epsilon:
-            sums, spent = private_sums(task)
-            content[keys.METRICS] = MetricRecord({keys.SPENT: spent})
-        else:
-            sums = exact_sums(task)
-    content[keys.ARRAYS] = record(sums)
-    return Message(content, reply_to=message)
-
-
+@app.query("sum")
 @app.train()
-def train(message: Message, context: Context) -> Message:
-    task = _without_privacy(Task(message, context))
-    with standard_torch():
-        outcome = train_round(task, context.state)
-    (name, weights), *memory = outcome.arrays.items()
-    rows = len(task.shard.labels)
-    reply = update_reply(message, task.spec, weights, rows, outcome.loss, outcome.bit_weights, name)
-    reply.content.update({name: record(tensors) for name, tensors in memory})
-    return reply
+def answer(message: Message, context: Context) -> Message:
+    try:
+        with standard_torch():
+            return reply_with(message, _answer(read_packet(message), context))
+    except Exception as error:
+        reason, cause = Failure.from_error(error)
+        return Message(Error(wire.FIRST_CAUSE_CODE + cause, reason), reply_to=message)
 
 
-def _without_privacy(task: Task) -> Task:
-    if task.settings.dp_epsilon:
-        raise RunError(keys.NOT_PRIVATE)
-    return task
+def _answer(packet: wire.Packet, context: Context) -> wire.Packet:
+    node = node_for(context, packet.config)
+    query, model = decode_request(packet, module_factory(node.settings))
+    client = node.client(model.spec.schema)
+    # Flower's state follows a client from worker to worker, also where no folder does.
+    memories = context.state.array_records
+    client.store.in_memory = {name: npy.views(record) for name, record in memories.items()}
+    reply = client.answer(query, model)
+    context.state.clear()
+    context.state.update({name: to_arrays(kept) for name, kept in client.store.in_memory.items()})
+    client.store.in_memory = {}
+    return wire.encode(reply)

@@ -1,28 +1,35 @@
 """Simulated clients that misbehave, to study robust aggregation with."""
 
-from functools import lru_cache
+from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 
-from fedkanecoc.models.classifier import Weights
-from fedkanecoc.seeds import generator
-from fedkanecoc.settings import Settings
+from fedkanecoc.algorithms.aggregation import per_block
+from fedkanecoc.federation.client import Client
+from fedkanecoc.federation.query import Query
+from fedkanecoc.models.model import Model
+from fedkanecoc.queries.training import TrainLocally
 
 
-@lru_cache(maxsize=1)
-def attackers(settings: Settings) -> frozenset[int]:
-    order = generator(settings.seed, "attackers").permutation(settings.clients)
-    return frozenset(order[: settings.attackers].tolist())
+@dataclass(eq=False, kw_only=True)
+class Attacker(Client):
+    """Trains honestly, and then multiplies its change by `factor`: of these `bits`, or of all."""
 
+    factor: float
+    bits: tuple[int, ...]
 
-def tamper(settings: Settings, bits: list[int], start: Weights, trained: Weights) -> Weights:
-    """What an attacker sends for these bits instead. Flipped labels have done their work."""
-    if settings.attack == "flip-labels":
-        return trained
-    factor = settings.attack_scale * (1 if settings.attack == "scale" else -1)
-    chosen = settings.attacked_bits or bits
-    factors = torch.tensor([factor if bit in chosen else 1.0 for bit in bits])
-    return {
-        name: start[name].lerp(tensor, factors.to(tensor).view(-1, *[1] * (tensor.ndim - 1)))
-        for name, tensor in trained.items()
-    }
+    def answer(self, query: Query[Any], model: Model) -> Any:
+        reply = super().answer(query, model)
+        if not isinstance(query, TrainLocally):
+            return reply
+        attacked = self.bits or query.bits
+        factors = torch.tensor([self.factor if bit in attacked else 1.0 for bit in query.bits])
+        start, arrays = model.weights(), {}
+        for name, sent in reply.arrays.items():
+            factor = per_block(factors, start[name])
+            if reply.is_change:
+                arrays[name] = (sent * factor).to(sent.dtype)
+            else:
+                arrays[name] = start[name].cpu().lerp(sent, factor)
+        return replace(reply, arrays=arrays)

@@ -1,86 +1,104 @@
-"""What a client holds: its rows, and a folder for what it must remember.
+"""From a Flower node to its client.
 
 A deployed node has `data` in its node config, and takes no path from the server. A simulated one
 has a shard of the run's data set, and a folder inside the run's.
 """
 
+import json
 import logging
 import re
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 from flwr.app import Context
 
-from clients.attacks import attackers
-from fedkanecoc import messages as keys
+from clients.simulated import simulated_clients
+from fedkanecoc import plugins
 from fedkanecoc.data.datasets import DATA_SETTINGS, Dataset, load_dataset
 from fedkanecoc.data.partition import make_shards
 from fedkanecoc.data.splits import SPLITS
 from fedkanecoc.errors import RunError
-from fedkanecoc.fitting.shard import Shard
-from fedkanecoc.models.spec import ModelSpec
+from fedkanecoc.federation import wire
+from fedkanecoc.federation.client import Client
+from fedkanecoc.federation.shard import Shard
+from fedkanecoc.federation.store import Store
+from fedkanecoc.hardware import pick_device
+from fedkanecoc.privacy.budget import budget_for
 from fedkanecoc.schema import Schema
 from fedkanecoc.settings import Settings
 from fedkanecoc.storage import write_whole
 
-_DATA, _STATE = "data", "state"
-_drawing = threading.Lock()
+_DATA, _STATE, _ALLOW_CODE = "data", "state", "allow-code"
+_BUILT_IN_OBJECTIVE = re.compile(r"(strategies\.\w+:\w+)?")
+_dealing = threading.Lock()
 
 
 def is_deployed(context: Context) -> bool:
-    if _DATA not in context.node_config and keys.CLIENT not in context.node_config:
+    if _DATA not in context.node_config and wire.CLIENT not in context.node_config:
         raise RunError('its node config should have data="/path/to/its/data"')
     return _DATA in context.node_config
 
 
-@contextmanager
-def storing() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise RunError(f"{keys.CANNOT_STORE}: {error.strerror}") from error
+def node_for(context: Context, config: Mapping[str, Any]) -> "SimulatedNode | DeployedNode":
+    """`config` is that of a message."""
+    settings = Settings.stored(json.loads(config[wire.SETTINGS]))
+    if is_deployed(context):
+        return DeployedNode(context, settings, config)
+    return SimulatedNode(context, settings, config[wire.STORE])
 
 
 class SimulatedNode:
-    def __init__(self, context: Context, settings: Settings, run_state: str) -> None:
-        self.number, self.run_state = int(context.node_config[keys.CLIENT]), run_state
-        self.run, self.settings = context.run_id, settings
+    def __init__(self, context: Context, settings: Settings, state_folder: str) -> None:
+        self.context, self.settings, self.state_folder = context, settings, state_folder
 
-    def rows(self, split: str, spec: ModelSpec) -> Shard:
-        with _drawing:
-            return _shards(self.run, self.settings)[self.number]
+    def client(self, schema: Schema) -> Client:
+        with _dealing:
+            clients = _clients_of_run(self.context.run_id, self.settings, self.state_folder)
+        return clients[int(self.context.node_config[wire.CLIENT])]
 
-    def folder(self) -> Path | None:
-        """None on a machine of a cluster that cannot see the run's folder."""
-        if not (self.run_state and Path(self.run_state).is_dir()):
-            return None
-        with storing():
-            (folder := Path(self.run_state, f"client-{self.number}")).mkdir(exist_ok=True)
-        return folder
+
+@lru_cache(maxsize=1)
+def _clients_of_run(run: int, settings: Settings, state_folder: str) -> list[Client]:
+    """Flower hands a worker any client's messages, so each worker builds all clients, once. A
+    machine of a cluster may not see the run's folder."""
+    train, folder = load_dataset(settings).train, Path(state_folder)
+    is_visible = state_folder and folder.is_dir()
+    shards = make_shards(train, settings)
+    return simulated_clients(settings, train, shards, folder if is_visible else None)
 
 
 class DeployedNode:
-    def __init__(self, context: Context, settings: Settings, run_key: str) -> None:
-        if not re.fullmatch(r"[0-9a-f]{32}", run_key):
+    def __init__(self, context: Context, settings: Settings, config: Mapping[str, Any]) -> None:
+        self.config, self.number, self.settings = context.node_config, context.node_id, settings
+        self.run_key = str(config.get(wire.STORE))
+        if not re.fullmatch(r"[0-9a-f]{32}", self.run_key):
             raise RunError("the server named no run")
-        most = context.node_config.get("dp-epsilon")
+        most = self.config.get("dp-epsilon")
         if most is not None and not 0 < settings.dp_epsilon <= float(most):
             raise RunError(f"it takes part only in runs with a dp-epsilon of at most {most}")
-        self.config, self.number, self.settings = context.node_config, context.node_id, settings
-        self.run_key = run_key
+        is_built_in = _BUILT_IN_OBJECTIVE.fullmatch(config.get("objective", ""))
+        names_code = plugins.is_reference(settings.module) or not is_built_in
+        if names_code and self.config.get(_ALLOW_CODE) is not True:
+            raise RunError(
+                f"it loads a model or objective that the server names only with {_ALLOW_CODE}=true"
+            )
 
-    def rows(self, split: str, spec: ModelSpec) -> Shard:
-        rows = getattr(self.dataset(spec.schema), split)
-        return Shard(rows.examples, rows.labels)
-
-    def folder(self) -> Path:
-        folder = Path(str(self.config.get(_STATE, "~/.fedkanecoc")), self.run_key).expanduser()
-        folder.mkdir(0o700, parents=True, exist_ok=True)
-        return folder
+    def client(self, schema: Schema) -> Client:
+        dataset, settings = self.dataset(schema), self.settings
+        splits = {name: getattr(dataset, name) for name in SPLITS}
+        shards = {name: Shard(split.examples, split.labels) for name, split in splits.items()}
+        return Client(
+            self.number,
+            shards.pop("train"),
+            held_out=shards,
+            store=Store(self._folder()),
+            device=pick_device(settings.device, self.number),
+            privacy_budget=budget_for(settings.dp_epsilon, settings.dp_delta),
+        )
 
     def dataset(self, like: Schema | None) -> Dataset:
         """It holds rows out only if the server has none to score on."""
@@ -88,31 +106,26 @@ class DeployedNode:
         values = self.settings.to_dict() | own | {"dataset": self.config[_DATA]}
         wanted = SPLITS if self.settings.data == "nodes" else ("train",)
         try:
-            settings = Settings.parse(values)
+            settings = Settings.stored(values)
             dataset = load_dataset(settings, like and self._as_read_here(like, settings), wanted)
         except Exception as error:  # which may quote a cell or a file's name
             logging.getLogger("flwr").error("%s", error)
             raise RunError("it cannot use its data; its own log says why") from None
         if like:
-            if not (mark := self.folder() / "data.sha256").exists():
+            mark = self._folder() / "data.sha256"
+            if not mark.exists():
                 write_whole(mark, dataset.sha256.encode())
             if mark.read_text() != dataset.sha256:
                 raise RunError("its data has changed since the run began")
         return dataset
+
+    def _folder(self) -> Path:
+        folder = Path(str(self.config.get(_STATE, "~/.fedkanecoc")), self.run_key).expanduser()
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        return folder
 
     def _as_read_here(self, schema: Schema, settings: Settings) -> Schema:
         """The model's schema may have another node's crop and label column."""
         if "crop" in self.config:
             schema = replace(schema, crop=(settings.crop, settings.crop), cut_square=False)
         return replace(schema, label_column="") if self.settings.data == "nodes" else schema
-
-
-@lru_cache(maxsize=1)
-def _shards(run: int, settings: Settings) -> list[Shard]:
-    """Drawn once per run and process, which may serve many clients."""
-    train = load_dataset(settings).train
-    shards = [Shard(train.examples, train.labels, rows) for rows in make_shards(train, settings)]
-    if settings.attack == "flip-labels":
-        for client in attackers(settings):
-            shards[client].labels = train.labels.max() - shards[client].labels
-    return shards

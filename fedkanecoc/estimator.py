@@ -9,12 +9,12 @@ from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from fedkanecoc.factory import make_model
+from fedkanecoc.factory import make_centralized, make_model
+from fedkanecoc.federation.pooled import PooledRows
 from fedkanecoc.fitting.familiarity import fit_familiarity_alone
 from fedkanecoc.hardware import pick_device, standard_torch
 from fedkanecoc.schema import Schema
 from fedkanecoc.settings import Settings
-from fedkanecoc.training.centralized import CentralRun
 
 _DEFAULT = Settings.model_construct()
 
@@ -51,7 +51,13 @@ class ECOCKANClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         n_jobs: int | None = None,
         random_state: int | np.random.RandomState | None = 0,
     ) -> None:
-        self.__dict__.update({name: value for name, value in locals().items() if name != "self"})
+        self.head, self.codebook, self.bits, self.decoding = head, codebook, bits, decoding
+        self.features, self.feature_count, self.turnable = features, feature_count, turnable
+        self.kan, self.hidden, self.grid, self.order = kan, hidden, grid, order
+        self.start, self.epochs, self.batch_size = start, epochs, batch_size
+        self.optimizer, self.learning_rate = optimizer, learning_rate
+        self.balance_classes = balance_classes
+        self.device, self.n_jobs, self.random_state = device, n_jobs, random_state
 
     def fit(self, X: Any, y: Any) -> Self:
         X, y = validate_data(self, X, y, allow_nd=True)
@@ -69,8 +75,10 @@ class ECOCKANClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         )
         with standard_torch():
             model = make_model(settings, schema).to(pick_device(settings.device))
-            run = CentralRun(model, settings, examples, labels, effective_n_jobs(self.n_jobs))
-            self.loss_curve_ = list(run.epochs())
+            algorithm = make_centralized(settings, model.spec, learn_familiarity=False)
+            rows = PooledRows(examples, labels, effective_n_jobs(self.n_jobs))
+            _, history = algorithm.run(model, rows)
+            self.loss_curve_ = [metrics["train_loss"] for metrics in history]
             fit_familiarity_alone(model, examples)
         self.model_ = model
         return self

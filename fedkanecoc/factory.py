@@ -1,118 +1,154 @@
-"""From settings and data to the model and the recipe. Torch-only modules take it from here."""
+"""From the settings to a model, and to the stages that train it. What lies below knows no settings.
 
-from collections.abc import Sequence
-from dataclasses import replace
+`simulations.build` adds the federation and its strategy.
+"""
 
-import torch
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
+from fedkanecoc import limits, plugins
+from fedkanecoc.algorithms.base import Algorithm
+from fedkanecoc.algorithms.centralized import Centralized
+from fedkanecoc.algorithms.closed_form import ClosedForm
+from fedkanecoc.algorithms.stages import Stages
 from fedkanecoc.codes.codebooks import make_codebook
+from fedkanecoc.data.own_codebooks import load_codebook
 from fedkanecoc.errors import RunError
-from fedkanecoc.fitting.design import Design
-from fedkanecoc.models.classifier import Classifier
-from fedkanecoc.models.spec import ModelSpec
+from fedkanecoc.fitting.ridge import Fit
+from fedkanecoc.fitting.start import Start, fit_start
+from fedkanecoc.fitting.step_sizes import (
+    USUAL_MOMENTUM,
+    StepSizes,
+    step_sizes_for_epochs,
+    step_sizes_for_rounds,
+)
+from fedkanecoc.models.architectures import Factory
+from fedkanecoc.models.kinds import build_model
+from fedkanecoc.models.model import Model
+from fedkanecoc.models.spec import ModelSpec, ModuleSpec
 from fedkanecoc.schema import Schema
 from fedkanecoc.seeds import generator
-from fedkanecoc.settings import FEWEST_ROBUST_UPDATES, Settings, sample_size
+from fedkanecoc.settings import Settings
+from fedkanecoc.settings.fields import CODEBOOKS, STRATEGIES
+from fedkanecoc.shares import sample_size
 from fedkanecoc.training.loop import Recipe
 
-MAX_PARAMETERS = 250_000_000  # 1 GB a copy; the paper's model on 224 x 224 images has 120 million
-MAX_COLUMNS = 8192  # of the closed form: 134 MB of sums from each client
-MAX_PRIVATE_COLUMNS = 2048
-MAX_HELD = 2_000_000_000  # by a robust aggregator: 8 GB
+_GRID, _GRID_OF_RINGS = 4, 16
+# The steps of SGD add up over a dense layer's inputs, so its rate is divided by their number.
+_SGD_RATE_TIMES_INPUTS, _MOST_KAN_RATE, _MOST_MLP_RATE = 300, 0.5, 0.3
+_MODULE_SGD_RATES = {"cosine": 0.03, "constant": 0.01}  # of other modules, by schedule
+_ADAM_RATE, _MODULE_ADAM_RATE = 1e-3, 2e-3
+_SERVER_RATE, _SERVER_RATE_AFTER_CLOSED_FORM, _MODULE_SERVER_RATE = 0.1, 1e-3, 5e-3
+_MODULE_FEDAVGM_MOMENTUM = 0.6
+_WITH_MOMENTUM = ("fedavgm", "fedadam", "fedyogi")
 
-# The steps of SGD add up over a layer's inputs, so its rate is divided by their number.
-_RATE, _MOST_RATE, _ADAM_RATE = 300, 0.5, 1e-3
+
+def make_model(settings: Settings, schema: Schema) -> Model:
+    """The model at its random weights, before any fit."""
+    spec = make_spec(settings, schema)
+    limits.check_before_building(settings, spec)
+    model = build_model(spec, generator(settings.seed, "weights"), module_factory(settings))
+    limits.check_model(settings, model)
+    return model
 
 
 def make_spec(settings: Settings, schema: Schema) -> ModelSpec:
     if len(schema.class_names) < 2:
         raise RunError(f"dataset: all rows are of the one class {schema.class_names[0]!r}.")
-    codebook = None
-    if settings.head == "ecoc":
-        rng = generator(settings.seed, "codebook")
-        rows = make_codebook(settings.codebook, len(schema.class_names), settings.bits, rng)
-        codebook = tuple(map(tuple, rows.tolist()))
     settings = settings.without_unused()  # which would change the model's file, if nothing else
     symmetric = settings.augment and schema.can_turn
     in_rings = symmetric and settings.closed_form and settings.features == "pixels"
+    has_filters = settings.features == "filters" and not schema.columns
     return ModelSpec(
         **vars(schema),
-        codebook=codebook,
+        codebook=_codebook(settings, schema) if settings.head == "ecoc" else None,
         decoding=settings.decoding,
         kan=settings.kan,
         hidden=settings.hidden_widths,
-        grid=settings.grid or (16 if in_rings else 4),
+        grid=settings.grid or (_GRID_OF_RINGS if in_rings else _GRID),
         order=settings.order,
-        scale=settings.scale and settings.kan == "bspline",
+        scale=settings.scale,
         centred=settings.centred,
-        feature_count=settings.feature_count
-        * (settings.features == "filters" and not schema.columns),
+        feature_count=settings.feature_count if has_filters else 0,
         symmetric=symmetric,
+        module=_module_spec(settings) if settings.module else None,
     )
 
 
-def make_model(settings: Settings, schema: Schema) -> Classifier:
-    """The model at its random weights, before `fit_start`."""
-    spec = make_spec(settings, schema)
-    with torch.device("meta"):
-        size = count_parameters(
-            Classifier(replace(spec, refinements=len(settings.refinement_rounds)), None)
-        )
-    if size > MAX_PARAMETERS:
-        raise RunError(
-            f"The model would have {size:,} parameters; the limit is {MAX_PARAMETERS:,}. "
-            "Lower hidden, grid, bits or image-size, or refine less often."
-        )
-    _check_clients(settings, spec, size)
-    model = Classifier(spec, generator(settings.seed, "weights"))
-    private = bool(settings.dp_epsilon)
-    limit = MAX_PRIVATE_COLUMNS if private else MAX_COLUMNS
-    if settings.closed_form and (columns := Design(model, private).width) > limit:
-        raise RunError(
-            f"The closed form would have {columns:,} unknowns a bit; the limit is {limit:,}. "
-            + (
-                "Use fewer features."
-                if private
-                else "Lower grid, order or feature-count, or take steps from --start random."
-            )
-        )
-    return model
+def module_factory(settings: Settings) -> Factory | None:
+    """The user's function, if the settings name one for the model or its stem."""
+    return plugins.load(settings.module) if plugins.is_reference(settings.module) else None
 
 
-def _check_clients(settings: Settings, spec: ModelSpec, parameters: int) -> None:
-    """What can be checked only once the sites are counted and the bits are known."""
-    if settings.attackers > settings.clients and not settings.why_unused("attackers"):
-        raise RunError(f"attackers: more than the {settings.clients} clients.")
-    last_bit = max(settings.attacked_bits, default=0)
-    if last_bit >= spec.networks and not settings.why_unused("attack-bits"):
-        raise RunError(f"attack-bits: the bits are 0 to {spec.networks - 1}.")
-    if not settings.robust:
-        return
-    sampled = sample_size(settings.clients, settings.participation)
-    if (held := parameters * sampled) > MAX_HELD:
-        raise RunError(
-            f"aggregator: it would hold {held:,} numbers a round; the limit is {MAX_HELD:,}. "
-            "Lower participation."
-        )
-    _, absent = settings.outages(sampled)
-    updates = (sampled - absent) * sample_size(spec.networks, settings.bit_share) // spec.networks
-    if updates < FEWEST_ROBUST_UPDATES:
-        raise RunError(
-            f"aggregator: {settings.aggregator} needs {FEWEST_ROBUST_UPDATES} updates of each bit "
-            f"to leave one out, and a round would bring {updates}. Raise clients, participation "
-            "or bit-share."
-        )
+def make_stages(
+    settings: Settings,
+    spec: ModelSpec,
+    make_steps: Callable[[Settings, Recipe], Algorithm[Any]],
+    **options: Any,
+) -> Stages:
+    """The start, and then what `make_steps` makes of the settings once their `auto` is known.
+    `options` go to `Stages`."""
+    is_oneshot = settings.strategy == "oneshot"
+
+    def make_algorithm(start: Start) -> Algorithm[Any]:
+        if is_oneshot:
+            return ClosedForm(start)
+        used = with_auto_resolved(settings, spec, start.step_sizes)
+        return make_steps(used, make_recipe(used, spec, start.class_weights))
+
+    fit = partial(
+        fit_start,
+        closed_form=settings.closed_form,
+        balance_classes=settings.balance_classes,
+        seed=settings.seed,
+        size_steps=None if is_oneshot else partial(_step_sizes, settings),
+    )
+    return Stages(fit, make_algorithm, **options)
 
 
-def make_recipe(settings: Settings, spec: ModelSpec, class_weights: Sequence[float] = ()) -> Recipe:
-    optimizer, rate = settings.optimizer, settings.learning_rate
+def make_centralized(
+    settings: Settings, spec: ModelSpec, client: int = 0, **options: Any
+) -> Stages:
+    def make_steps(used: Settings, recipe: Recipe) -> Centralized:
+        return Centralized(used.epochs, recipe, used.seed, client)
+
+    return make_stages(settings, spec, make_steps, **options)
+
+
+def with_auto_resolved(
+    settings: Settings, spec: ModelSpec, derived: StepSizes | None = None
+) -> Settings:
+    """With the value that each `auto` stands for. `derived` comes from the closed form."""
+    optimizer = settings.optimizer
     if optimizer == "auto":
-        optimizer = "sgd" if settings.convex else "adam"
-    if rate == "auto":
-        rate = min(_RATE / spec.inputs, _MOST_RATE) if optimizer == "sgd" else _ADAM_RATE
+        is_federated_module = spec.module and settings.mode == "federated"
+        optimizer = "sgd" if settings.convex or is_federated_module else "adam"
+    if spec.module:
+        sgd_rate, adam_rate = _MODULE_SGD_RATES[settings.schedule], _MODULE_ADAM_RATE
+        if settings.model == "mlp":
+            sgd_rate = min(_SGD_RATE_TIMES_INPUTS / spec.inputs, _MOST_MLP_RATE)
+        momentum = _MODULE_FEDAVGM_MOMENTUM if settings.strategy == "fedavgm" else USUAL_MOMENTUM
+        server_rate = _MODULE_SERVER_RATE
+    else:
+        sgd_rate, adam_rate = min(_SGD_RATE_TIMES_INPUTS / spec.inputs, _MOST_KAN_RATE), _ADAM_RATE
+        sgd_rate, momentum = derived or (sgd_rate, USUAL_MOMENTUM)
+        server_rate = _SERVER_RATE_AFTER_CLOSED_FORM if derived else _SERVER_RATE
+    learning_rate = sgd_rate if optimizer == "sgd" else adam_rate
+    values = {"optimizer": optimizer, "learning_rate": learning_rate, "server_rate": server_rate}
+    if settings.strategy in STRATEGIES:  # a user's own decides for itself what auto means
+        values["server_momentum"] = momentum if settings.strategy in _WITH_MOMENTUM else 0.0
+    automatic = {name: value for name, value in values.items() if getattr(settings, name) == "auto"}
+    return settings.model_copy(update=automatic)
+
+
+def make_recipe(
+    settings: Settings, spec: ModelSpec, class_weights: tuple[float, ...] = ()
+) -> Recipe:
+    settings = with_auto_resolved(settings, spec)
     return Recipe(
-        optimizer=optimizer,
-        learning_rate=rate,
+        optimizer=settings.optimizer,
+        learning_rate=float(settings.learning_rate),
         schedule=settings.schedule,
         batch_size=settings.batch_size,
         # A symmetric filter bank gives the same features for every flip and turn.
@@ -122,5 +158,35 @@ def make_recipe(settings: Settings, spec: ModelSpec, class_weights: Sequence[flo
     )
 
 
-def count_parameters(model: Classifier) -> int:
-    return sum(parameter.numel() for parameter in model.parameters())
+def _codebook(settings: Settings, schema: Schema) -> tuple[tuple[int, ...], ...]:
+    rng, classes = generator(settings.seed, "codebook"), schema.class_names
+    if settings.codebook in CODEBOOKS:
+        rows = make_codebook(settings.codebook, len(classes), settings.bits, rng)
+    else:
+        rows = load_codebook(settings, classes, rng)
+    return tuple(map(tuple, rows.tolist()))
+
+
+def _module_spec(settings: Settings) -> ModuleSpec:
+    options = settings.options_of(module_factory(settings))
+    spec = ModuleSpec(plugins.short_name(settings.module), settings.seed, tuple(options.items()))
+    return spec._replace(stem_width=settings.stem_width) if settings.stem else spec
+
+
+def _step_sizes(settings: Settings, fit: Fit) -> StepSizes:
+    if settings.mode != "federated":
+        return step_sizes_for_epochs(fit, epochs=settings.epochs, batch_size=settings.batch_size)
+    sampled = sample_size(settings.clients, settings.participation)
+    _, absent = settings.outages(sampled)
+    steps_per_pass = max(1, fit.rows / settings.clients / settings.batch_size)
+    if settings.server_momentum != "auto":
+        momentum: float | None = settings.server_momentum
+    else:
+        momentum = None if settings.strategy in _WITH_MOMENTUM else 0.0
+    return step_sizes_for_rounds(
+        fit,
+        rounds=settings.rounds,
+        heard_share=(sampled - absent) / settings.clients,
+        local_steps=settings.local_steps or settings.local_epochs * steps_per_pass,
+        momentum=momentum,
+    )

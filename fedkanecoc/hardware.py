@@ -3,17 +3,25 @@
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from functools import cache, partial, wraps
+from typing import Any, TypeVar, cast
 
 import torch
 
 from fedkanecoc.errors import RunError
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 # How to read each, how to write it, and its standard value.
 _PROCESS_DEFAULTS: list[tuple[Callable[[], Any], Callable[[Any], None], Any]] = [
     (torch.get_num_threads, torch.set_num_threads, 1),
     (torch.get_default_dtype, torch.set_default_dtype, torch.float32),
     (torch.get_float32_matmul_precision, torch.set_float32_matmul_precision, "highest"),
+    (
+        partial(getattr, torch.backends.cudnn, "deterministic"),
+        partial(setattr, torch.backends.cudnn, "deterministic"),
+        True,
+    ),
 ]
 
 
@@ -54,3 +62,14 @@ def standard_torch() -> Iterator[None]:
 def threads(count: int) -> ThreadPoolExecutor:
     """A new thread takes up torch's thread count only once it has asked for it."""
     return ThreadPoolExecutor(count, initializer=torch.get_num_threads)
+
+
+def cached_tensors(make: Function) -> Function:
+    """As `functools.cache`, except under `torch.export`, whose tensors hold no numbers."""
+    remembered = cache(make)
+
+    @wraps(make)
+    def call(*arguments: Any) -> Any:
+        return make(*arguments) if torch.compiler.is_exporting() else remembered(*arguments)
+
+    return cast(Function, call)

@@ -3,6 +3,7 @@
 `np.save` and `np.load` copy an array twice each, and work out its header every time.
 """
 
+from collections.abc import Mapping
 from functools import lru_cache
 from io import BytesIO
 from typing import Any
@@ -20,6 +21,11 @@ def encode(tensor: Tensor) -> dict[str, Any]:
     array = np.ascontiguousarray(tensor.numpy(force=True))
     data = b"".join([_header(array.dtype.str, array.shape), array.data])
     return {"dtype": array.dtype.name, "shape": array.shape, "stype": "numpy.ndarray", "data": data}
+
+
+def views(record: Mapping[str, Any]) -> dict[str, Tensor]:
+    """Of each array in a Flower `ArrayRecord`."""
+    return {name: view(array.data) for name, array in record.items()}
 
 
 def view(data: bytes) -> Tensor:

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from fedkanecoc import plugins
 from simulations.configuration import read_source, resolve, unused_notes
 from simulations.engines import run_on_engine, start_run
+from simulations.own_settings import MAY_NAME_CODE
 from simulations.reports.cautions import cautions
 from simulations.reports.progress import Reporter
 from simulations.reports.terminal import plain_console, progress_bar
@@ -16,14 +18,23 @@ from simulations.run_folder import RunFolder, choose_path, label_of
 if TYPE_CHECKING:
     import pandas as pd
 
-    from fedkanecoc.models.classifier import Classifier
+    from fedkanecoc.models.architectures import Factory
+    from fedkanecoc.models.model import Model
+
+_MODULES = {"model", "stem"}
 
 
 @dataclass(frozen=True)
 class Run:
-    """A finished run's folder."""
+    """A finished run.
+
+    Attributes:
+        path: Its folder.
+        factory: The function that built its model, if that was your own.
+    """
 
     path: Path
+    factory: "Factory | None" = None
 
     @property
     def result(self) -> dict[str, Any]:
@@ -36,10 +47,10 @@ class Run:
         return pd.read_csv(Path(self.path, "metrics.csv"))
 
     @property
-    def model(self) -> "Classifier":
+    def model(self) -> "Model":
         from simulations.usage.opening import open_model
 
-        return open_model(Path(self.path))
+        return open_model(Path(self.path), self.factory)
 
 
 def simulate(
@@ -49,14 +60,27 @@ def simulate(
     quiet: bool = False,
     **settings: Any,
 ) -> Run:
-    """As `fedkanecoc run`: `source` is a preset or a TOML file, and a setting's name has
-    underscores for hyphens. What the command would refuse raises a `RunError`."""
-    return _with_cautions(start(source, out, _named(settings), quiet), quiet)
+    """Train and score one model, as `fedkanecoc run` does.
+
+    Args:
+        source: A preset or a TOML file.
+        out: A new folder for the results. By default, one under `runs/`.
+        quiet: Hides the progress.
+        settings: With underscores for hyphens. `model`, `stem`, `strategy`, `codebook`,
+            `partition` and `dataset` also take Python objects.
+
+    Raises:
+        RunError: For all that the command would refuse.
+    """
+    with _as_values(settings) as values:
+        return _finished(start(source, out, values, quiet), quiet)
 
 
 def resume(path: str | Path, *, quiet: bool = False, **settings: Any) -> Run:
-    """As `fedkanecoc resume`. `settings` may change where the run works, and not what it does."""
-    return _with_cautions(go_on(path, _named(settings), quiet), quiet)
+    """Go on with an interrupted run, as `fedkanecoc resume` does. `settings` may change where it
+    works, and not what it does. Pass again any Python objects that it began with."""
+    with _as_values(settings) as values:
+        return _finished(go_on(path, values, quiet), quiet, trusted=bool(values.keys() & _MODULES))
 
 
 def start(
@@ -86,18 +110,30 @@ def go_on(path: str | Path, changes: Mapping[str, Any], quiet: bool = False) -> 
     return folder
 
 
-def _with_cautions(folder: RunFolder, quiet: bool) -> Run:
+def _finished(folder: RunFolder, quiet: bool, trusted: bool = True) -> Run:
+    """The model's function is loaded only if the caller, and not just the folder, has named it."""
     if not quiet:
         for line in cautions(folder.result()):
             plain_console(stderr=True).print(line)
-    return Run(folder.path)
+    module = folder.settings().module
+    is_own = trusted and plugins.is_reference(module)
+    return Run(folder.path, plugins.load(module) if is_own else None)
 
 
-def _named(settings: Mapping[str, Any]) -> dict[str, Any]:
-    return {
-        name.replace("_", "-"): str(value) if isinstance(value, Path) else value
-        for name, value in settings.items()
-    }
+@contextmanager
+def _as_values(settings: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+    """In kebab case, and with a reference for each Python object."""
+    values = {}
+    for name, value in settings.items():
+        if isinstance(value, Path):
+            value = str(value)
+        elif name in MAY_NAME_CODE and not isinstance(value, str):
+            value = plugins.reference_to(value, fallback_name=name)
+        values[name.replace("_", "-")] = value
+    try:
+        yield values
+    finally:
+        plugins.forget_objects()
 
 
 @contextmanager

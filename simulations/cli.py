@@ -8,14 +8,14 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from fedkanecoc import __version__
+from fedkanecoc import __version__, plugins
 from fedkanecoc.errors import RunError
 from simulations import api
 from simulations.configuration import preset_names
-from simulations.flags import given, with_setting_flags
+from simulations.flags import given, split_arguments, with_setting_flags
 from simulations.process import escape_unprintable, reuse_freed_memory
 from simulations.reports.terminal import plain_console, show_result
-from simulations.run_folder import RunFolder, taken
+from simulations.run_folder import RunFolder, exists_error
 from simulations.sweeps.comparison import make_comparison
 from simulations.sweeps.plan import MAX_CELLS, SWEEP_PRESETS, make_plan, read_sweep
 
@@ -23,6 +23,7 @@ app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_
 
 _PRESETS = f"Presets: {', '.join(preset_names())}."
 _SWEEP_PRESETS = f"Presets: {', '.join(preset_names(SWEEP_PRESETS) + preset_names())}."
+_WITH_OWN_FLAGS = {"ignore_unknown_options": True}  # for the settings that users' code declares
 
 SweepFolder = Annotated[
     Path | None,
@@ -31,7 +32,15 @@ SweepFolder = Annotated[
 Seeds = Annotated[
     int | None, typer.Option(metavar="N", min=1, max=MAX_CELLS, help="Use the seeds 0 to N - 1.")
 ]
-Model = Annotated[Path, typer.Argument(metavar="DIR", help="A run folder, or its model file.")]
+StoredModel = Annotated[
+    Path, typer.Argument(metavar="DIR", help="A run folder, or its model file.")
+]
+OwnModel = Annotated[
+    str | None,
+    typer.Option(
+        "--model", metavar="FILE.py:FUNCTION", help="What built the model, if it was your own."
+    ),
+]
 Refer = Annotated[
     float | None,
     typer.Option(
@@ -56,10 +65,10 @@ def about(
         raise typer.Exit
 
 
-@app.command(epilog=_PRESETS)
+@app.command(epilog=_PRESETS, context_settings=_WITH_OWN_FLAGS)
 @with_setting_flags()
 def run(
-    source: Annotated[str | None, typer.Argument(metavar="[PRESET|FILE.toml]")] = None,
+    arguments: Annotated[list[str] | None, typer.Argument(metavar="[PRESET|FILE.toml]")] = None,
     out: Annotated[
         Path | None,
         typer.Option(metavar="DIR", help="A new folder for the results. Default: one under runs/."),
@@ -67,7 +76,8 @@ def run(
     **flags: Any,
 ) -> None:
     """Train and score one model. With no options: 10 skewed clients on BloodMNIST."""
-    _show(api.start(source, out, given(flags)))
+    source, own = split_arguments(arguments or [])
+    _show(api.start(source, out, given(flags) | own))
 
 
 @app.command()
@@ -82,10 +92,10 @@ def _show(folder: RunFolder) -> None:
     plain_console().print(f"Results: {folder.path}")
 
 
-@app.command(epilog=_SWEEP_PRESETS)
+@app.command(epilog=_SWEEP_PRESETS, context_settings=_WITH_OWN_FLAGS)
 @with_setting_flags()
 def sweep(
-    source: Annotated[str, typer.Argument(metavar="PRESET|FILE.toml")],
+    arguments: Annotated[list[str], typer.Argument(metavar="PRESET|FILE.toml")],
     out: SweepFolder = None,
     seeds: Seeds = None,
     variant: Annotated[
@@ -95,22 +105,28 @@ def sweep(
     **flags: Any,
 ) -> None:
     """Run a grid of settings and seeds, and write tables and a figure. A flag fixes its setting."""
-    plan = make_plan(Path(source).stem, read_sweep(source), given(flags), seeds, variant or ())
+    source, own = split_arguments(arguments)
+    if not source:
+        raise RunError("sweep needs a preset or a TOML file.")
+    plan = make_plan(
+        Path(source).stem, read_sweep(source), given(flags) | own, seeds, variant or ()
+    )
     from simulations.sweeps.command import carry_out
 
     carry_out(plan, out)
 
 
-@app.command(epilog=_SWEEP_PRESETS)
+@app.command(epilog=_SWEEP_PRESETS, context_settings=_WITH_OWN_FLAGS)
 @with_setting_flags()
 def compare(
-    source: Annotated[str | None, typer.Argument(metavar="[PRESET|FILE.toml]")] = None,
+    arguments: Annotated[list[str] | None, typer.Argument(metavar="[PRESET|FILE.toml]")] = None,
     out: SweepFolder = None,
     seeds: Seeds = None,
     **flags: Any,
 ) -> None:
     """Centralized, federated and local-only training with both heads, side by side, on 3 seeds."""
-    plan = make_comparison(read_sweep(source), given(flags), seeds)
+    source, own = split_arguments(arguments or [])
+    plan = make_comparison(read_sweep(source), given(flags) | own, seeds)
     from simulations.sweeps.command import carry_out
 
     carry_out(plan, out, gaps=True)
@@ -118,7 +134,7 @@ def compare(
 
 @app.command()
 def predict(
-    model: Model,
+    path: StoredModel,
     inputs: Annotated[
         list[Path],
         typer.Argument(metavar="INPUT...", help="Images, folders of them, npz files or tables."),
@@ -127,19 +143,20 @@ def predict(
         Path | None, typer.Option(metavar="FILE.csv", help="A new file. Default: standard output.")
     ] = None,
     refer: Refer = None,
+    model: OwnModel = None,
 ) -> None:
     """Classify new examples: a row each with the class, its confidence and more."""
     if out and out.exists():
-        raise taken(out)
+        raise exists_error(out)
     from simulations.usage.predict import predict
 
-    predict(model, inputs, refer, out)
+    predict(path, inputs, refer, out, _factory(model))
 
 
 @app.command()
 @_data_flags
 def evaluate(
-    model: Model,
+    path: StoredModel,
     dataset_: Annotated[
         str | None, typer.Argument(metavar="[DATA]", help="As --dataset. Default: the run's own.")
     ] = None,
@@ -150,19 +167,21 @@ def evaluate(
         ),
     ] = None,
     refer: Refer = None,
+    model: OwnModel = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, with all digits.")] = False,
     **flags: Any,
 ) -> None:
     """Score a model on labelled data."""
     from simulations.usage.evaluate import evaluate
 
-    evaluate(model, given(flags) | given({"dataset": dataset_}), split, refer, as_json)
+    values = given(flags) | given({"dataset": dataset_})
+    evaluate(path, values, split, refer, as_json, _factory(model))
 
 
 @app.command()
 @_data_flags
 def explain(
-    model: Model,
+    path: StoredModel,
     inputs: Annotated[
         list[Path] | None, typer.Argument(metavar="[INPUT...]", help="As for predict.")
     ] = None,
@@ -170,14 +189,42 @@ def explain(
     out: Annotated[
         Path | None, typer.Option(metavar="FILE.html", help="Default: explain.html in DIR.")
     ] = None,
+    model: OwnModel = None,
     **flags: Any,
 ) -> None:
     """Write a page of what a model has learned, and of why it classifies an input as it does."""
     if out and out.exists():
-        raise taken(out)
+        raise exists_error(out)
     from simulations.usage.explain import explain
 
-    explain(model, inputs or [], given(flags), bit, out)
+    explain(path, inputs or [], given(flags), bit, out, _factory(model))
+
+
+@app.command()
+def export(
+    path: StoredModel,
+    out: Annotated[Path, typer.Option(metavar="FILE.onnx", help="A new file.")],
+    source_size: Annotated[
+        str | None,
+        typer.Option(
+            metavar="WIDTHxHEIGHT",
+            help="Take images of this size, and crop and resize them. Default: the model's size.",
+        ),
+    ] = None,
+    model: OwnModel = None,
+) -> None:
+    """Write a model as ONNX, from raw pixels or table rows to class probabilities."""
+    if out.exists():
+        raise exists_error(out)
+    from simulations.usage.export import export
+
+    export(path, out, source_size, _factory(model))
+
+
+def _factory(reference: str | None) -> Any:
+    if not (reference and plugins.is_reference(reference)):  # a built-in model needs none
+        return None
+    return plugins.load(plugins.locate(reference))
 
 
 @app.command()

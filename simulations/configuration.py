@@ -1,15 +1,30 @@
 """Where settings come from. Explicit values beat a file's, then a preset's, then the defaults."""
 
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
 from fedkanecoc.errors import RunError
-from fedkanecoc.settings import Settings, describe
+from fedkanecoc.settings import Settings, describe, setting_names
+from simulations.own_settings import own_settings
 
 PRESETS = Path(__file__).with_name("presets")
-_ONESHOT = {"strategy": "oneshot"}
+_DECIDING = (
+    *("mode", "model", "stem", "head", "codebook", "strategy", "aggregator", "dp-epsilon"),
+    *("dataset", "layout", "site-column", "partition", "rounds"),
+)
+# After a single step, clients cannot have drifted apart, however skewed their labels. But it takes
+# many such rounds, so a run of few rounds, or of another strategy, trains for whole epochs.
+_SHORT_ROUNDS = {
+    "strategy": "fedadam",
+    "rounds": 1500,
+    "local-steps": 1,
+    "batch-size": 32,
+    "evaluate-every": 25,
+}
+_LONG_ROUNDS = {"batch-size": 32}
+_FEWEST_SHORT_ROUNDS = 300
 
 
 def preset_names(folder: Path = PRESETS) -> list[str]:
@@ -35,31 +50,63 @@ def read_source(source: str | None) -> dict[str, Any]:
     return {"preset": source}
 
 
-def resolve(explicit: Mapping[str, Any]) -> Settings:
-    values = _preset_values(explicit.get("preset", "")) | dict(explicit)
+def resolve(explicit: Mapping[str, Any], spare: Collection[str] = ()) -> Settings:
+    """The settings of a new run. This loads the user's code, to learn which settings it declares.
+    The names in `spare` may go undeclared, and are then left out."""
+    values = preset_values(explicit.get("preset", "")) | dict(explicit)
     if str(values.get("mode", "federated")).lower() == "federated" and "scale" not in explicit:
         values.pop("scale", None)  # so that a centralized preset can be federated
     if "dp-delta" in values and "dp-epsilon" not in values:
         raise RunError("dp-delta: gives no privacy without dp-epsilon.")
-    return Settings.parse(_implied(values) | values)
+    built_in = {name: value for name, value in values.items() if name in setting_names()}
+    own, dormant = own_settings(_deciding(built_in), values)
+    unknown = {k: v for k, v in values.items() if k not in {*built_in, *own, *dormant, *spare}}
+    values = built_in | own
+    return Settings.parse(_implied(values, own) | values | unknown, own)
 
 
-def _implied(values: Mapping[str, Any]) -> dict[str, Any]:
+def _deciding(values: Mapping[str, Any], own: Collection[str] = ()) -> Settings:
+    """Only those settings that decide the defaults of others, or name a user's code."""
+    deciding = {name: values[name] for name in (*_DECIDING, *own) if name in values}
+    return Settings.parse(_implied_by_privacy(deciding) | deciding, own)
+
+
+def _implied(values: Mapping[str, Any], own: Collection[str]) -> dict[str, Any]:
     """The defaults that follow from other settings, and from the data."""
-    names = ("dataset", "layout", "site-column", "dp-epsilon", "aggregator")
-    own = Settings.parse({name: values[name] for name in names if name in values} | _ONESHOT)
-    implied: dict[str, Any] = {}
-    if "partition" not in values and _has_sites(own):
+    deciding, implied = _deciding(values, own), _implied_by_privacy(values)
+    if "partition" not in values and _has_sites(deciding):
         implied["partition"] = "natural"
-    if own.dp_epsilon:
-        implied |= _ONESHOT | {"feature-count": 96}  # each feature brings noise
-    if own.aggregator != "mean" and Settings.parse(implied | dict(values)).robust:
+    if deciding.module:
+        implied |= _module_defaults(deciding, values)
+    elif deciding.robust:
         implied["start"] = "random"  # the closed form would trust every client's sums
     return implied
 
 
+def _implied_by_privacy(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Only the closed form is private, and each of its features brings noise."""
+    try:
+        is_private = float(values.get("dp-epsilon", 0)) != 0
+    except (TypeError, ValueError):  # which is named when the settings are checked
+        is_private = False
+    return {"strategy": "oneshot", "feature-count": 96} if is_private else {}
+
+
+def _module_defaults(deciding: Settings, values: Mapping[str, Any]) -> dict[str, Any]:
+    """The default recipe is made for the closed form, which a torch module does not have."""
+    defaults: dict[str, Any] = {"features": "pixels"}
+    if deciding.model != "kan":
+        defaults["head"] = "softmax"
+    if deciding.mode != "federated":
+        return defaults
+    has_own_rounds = values.keys() & {"strategy", "local-epochs", "local-steps"} or deciding.robust
+    if has_own_rounds or ("rounds" in values and deciding.rounds < _FEWEST_SHORT_ROUNDS):
+        return defaults | _LONG_ROUNDS
+    return defaults | _SHORT_ROUNDS
+
+
 def _has_sites(settings: Settings) -> bool:
-    if settings.data not in ("folder", "npz"):
+    if settings.data not in ("folder", "npz", "python"):
         return bool(settings.site_column) and not settings.why_unused("site-column")
     from fedkanecoc.data.sources import has_sites  # which takes a moment to import
 
@@ -68,21 +115,25 @@ def _has_sites(settings: Settings) -> bool:
 
 def unused_notes(settings: Settings, explicit: Mapping[str, Any]) -> list[str]:
     """A line for each setting that was changed in vain."""
-    baseline = _preset_values(settings.preset)
-    return [
-        f"{name} has no effect, because {reason}."
+    baseline = preset_values(settings.preset)
+    changed = [
+        name
         for name, value in settings.to_dict().items()
-        if name in explicit
-        and value != baseline.get(name, describe(name)["default"])
-        and (reason := settings.why_unused(name))
+        if name in explicit and name in setting_names()
+        if value != baseline.get(name, describe(name)["default"])
+    ]
+    dropped = [name for name in explicit if name not in settings.to_dict()]
+    reasons = {name: settings.why_unused(name) for name in (*changed, *dropped)}
+    return [
+        f"{name} has no effect, because {reason}." for name, reason in reasons.items() if reason
     ]
 
 
-def _preset_values(name: object) -> dict[str, Any]:
+def preset_values(name: object) -> dict[str, Any]:
     """A preset may itself start from another."""
     if name == "":
         return {}
     if name not in preset_names():
         raise RunError(f"preset = {name!r}: unknown; choose from {', '.join(preset_names())}.")
     values = read_toml(PRESETS / f"{name}.toml")
-    return _preset_values(values.get("preset", "")) | values
+    return preset_values(values.get("preset", "")) | values

@@ -1,45 +1,50 @@
-"""One run, on any engine: settings -> data -> shards -> training -> run folder."""
+"""One run, on any engine: settings -> data -> federation and algorithm -> steps -> run folder."""
 
 import time
 from contextlib import ExitStack
-from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fedkanecoc import messages as keys
+from fedkanecoc.algorithms.base import Algorithm, Metrics, State
 from fedkanecoc.data.datasets import Dataset, load_dataset
 from fedkanecoc.data.partition import make_shards
 from fedkanecoc.data.splits import SPLITS
 from fedkanecoc.errors import RunError
 from fedkanecoc.factory import make_model
-from fedkanecoc.fitting.familiarity import fit_familiarity
+from fedkanecoc.federation.base import Federation
+from fedkanecoc.federation.failures import Failure
+from fedkanecoc.federation.fallible import FallibleFederation
+from fedkanecoc.fitting.start import Start
 from fedkanecoc.hardware import pick_device, standard_torch
-from fedkanecoc.models.classifier import Classifier
+from fedkanecoc.models.model import Model
+from fedkanecoc.schema import Schema
 from fedkanecoc.settings import Settings
+from fedkanecoc.tensors import Tensors
+from simulations.build import make_algorithm, open_federation
 from simulations.checkpoints import Checkpoints
-from simulations.judges import CentralJudge, NodeJudge
-from simulations.modes import Mode
-from simulations.modes.alone import Centralized, Local
-from simulations.modes.federated import Oneshot, Rounds
-from simulations.outages import DROPPED, LATE
+from simulations.evaluators import CentralEvaluator, NodeEvaluator
 from simulations.reports.cautions import left_out_notes
 from simulations.reports.progress import Reporter
 from simulations.reports.tensorboard import check_tensorboard, tensorboard_log
+from simulations.resources import usable_cores
 from simulations.results import Results
 from simulations.run_folder import RunFolder
-from simulations.server import Server
-from strategies.quorum import Failure
-from strategies.roster import Federation
-from strategies.schemas import ask_schema
+
+if TYPE_CHECKING:
+    from strategies.flower.roster import Nodes
+
+_UNITS = {"federated": "round", "centralized": "epoch", "local": "client"}
 
 
 def run_experiment(
-    settings: Settings, folder: RunFolder, federation: Federation, reporter: Reporter
+    settings: Settings, folder: RunFolder, reporter: Reporter, nodes: "Nodes | None" = None
 ) -> None:
-    """In a folder that has its `config.toml`, from its last checkpoint if it has one."""
-    with folder.lock(), standard_torch():
+    """Run in a folder that has its `config.toml`, from its last checkpoint if it has one. Without
+    Flower's `nodes`, the clients are threads of this process."""
+    with folder.lock(), standard_torch(), ExitStack() as stack:
         if not folder.finished:
-            _Experiment(settings, folder, federation, reporter).run()
+            _Experiment(settings, folder, reporter, nodes, stack).run()
     folder.drop_state()
 
 
@@ -47,105 +52,99 @@ class _Experiment:
     """Everything that can be refused is refused before the folder is marked as begun."""
 
     def __init__(
-        self, settings: Settings, folder: RunFolder, federation: Federation, reporter: Reporter
+        self,
+        settings: Settings,
+        folder: RunFolder,
+        reporter: Reporter,
+        nodes: "Nodes | None",
+        stack: ExitStack,
     ) -> None:
-        self.settings, self.folder, self.reporter = settings, folder, reporter
-        self.deployed = federation.deployed
-        _check(settings, self.deployed)
+        self.settings, self.folder, self.reporter, self.stack = settings, folder, reporter, stack
+        deployed_ids = nodes.ids if nodes and nodes.deployed else []
+        _check(settings, bool(deployed_ids))
+        dataset, shards = _load_data(settings, bool(deployed_ids), reporter)
+        self.federation = stack.enter_context(
+            open_federation(settings, folder, dataset, shards, nodes, self._on_failure)
+        )
+        schema, left_out = _describe_data(settings, dataset, self.federation)
+        for note in left_out_notes(left_out):
+            reporter.note(note)
         # On a cluster the GPUs may all be on other nodes.
         elsewhere = settings.ray_address and settings.device == "cuda"
         device = pick_device("auto" if elsewhere else settings.device)
-        self.server = server = Server(settings, federation, folder, self._on_failure)
-        dataset, shards = self._data()
-        if dataset:
-            schema, left_out = dataset.schema, dataset.left_out
-        else:
-            config = server.config(settings)
-            schema, left_out = ask_schema(server.link, server.nodes, config, settings.crop)
-        for note in left_out_notes(left_out):
-            reporter.note(note)
-        self.mode = self._mode(make_model(settings, schema).to(device), dataset, shards)
-        self.judge = CentralJudge(dataset) if dataset else NodeJudge(server.sums)
-        nodes = server.nodes if self.deployed else []
-        data = dataset.sha256 if dataset else None
-        folder.begin(
-            {"data": data, "classes": schema.class_names, "nodes": nodes} | settings.fixed()
+        self.model = make_model(settings, schema).to(device)
+        self.algorithm: Algorithm[Any] = make_algorithm(
+            settings, self.model.spec, dataset, shards, self._on_start, self._save
         )
+        self.evaluator = (
+            CentralEvaluator(dataset, usable_cores(settings))
+            if dataset
+            else NodeEvaluator(self.federation)
+        )
+        data = {"data": dataset and dataset.sha256, "classes": schema.class_names}
+        folder.begin(data | {"nodes": deployed_ids} | settings.fixed())
 
         self.checkpoints = Checkpoints(folder)
-        checkpoint = self.checkpoints.restore(settings, reporter.note)
+        self.checkpoint = self.checkpoints.restore(settings, reporter.note)
         self.results = Results(
-            folder, settings, schema, dataset, left_out, self.deployed, **checkpoint.facts
+            folder, settings, schema, dataset, left_out, bool(deployed_ids), **self.checkpoint.facts
         )
         self.results.write_partition(shards)
-        self.steps = self.mode.steps(self.results.done, checkpoint.tensors, self._on_start)
 
     def run(self) -> None:
-        mode, results, local = self.mode, self.results, self.settings.mode == "local"
-        self.reporter.step(mode.unit, results.done, len(mode.numbers), None)
-        with ExitStack() as stack:
-            log = self.settings.tensorboard and stack.enter_context(
-                tensorboard_log(self.folder.path, mode.numbers[results.done])
-            )
-            started = time.perf_counter() - results.seconds
-            for number, (model, facts) in zip(
-                mode.numbers[results.done :], self.steps, strict=True
-            ):
-                is_final = local or number == mode.numbers[-1]
-                if is_final and not self.settings.dp_epsilon:
-                    fit_familiarity(model, mode.ask)
-                row = {mode.unit: number, **self.judge.score(model, "val"), **facts}
-                if self.settings.mode == "federated":
-                    self.server.add_traffic(row)
-                results.add_step(row, round(time.perf_counter() - started, 3))
-                if log:
-                    log(row)
-                if is_final:
-                    results.add_model(model, self.judge.finish(model), number if local else None)
-                if number != mode.numbers[-1] and self.checkpoints.due:
-                    self._save()
-                self.reporter.step(
-                    mode.unit, results.done, len(mode.numbers), row["balanced_accuracy"]
-                )
-        results.finish(model, self.server.sums.spent)
+        algorithm, federation, results = self.algorithm, self.federation, self.results
+        unit, is_local = _UNITS[self.settings.mode], self.settings.mode == "local"
+        first_number = 0 if is_local else 1  # clients count from 0
+        self.reporter.step(unit, results.done, algorithm.steps, None)
+        log = self.settings.tensorboard and self.stack.enter_context(
+            tensorboard_log(self.folder.path, first_number + results.done)
+        )
+        started = time.perf_counter() - results.seconds
+        state = self._first_state()
+        while state.done < algorithm.steps:
+            number = first_number + state.done
+            state, metrics = algorithm.step(state, federation)
+            if not metrics:
+                continue
+            row = {unit: number, **self._measure(state.model, metrics)}
+            results.add_step(state.done, row, round(time.perf_counter() - started, 3))
+            if log:
+                log(row)
+            if is_local or state.done == algorithm.steps:
+                evaluation = self.evaluator.finish(state.model)
+                results.add_model(state.model, evaluation, number if is_local else None)
+            if state.done < algorithm.steps and self.checkpoints.due:
+                state, tensors = algorithm.checkpoint(state)
+                self._save(tensors)
+            self.reporter.step(unit, state.done, algorithm.steps, row["balanced_accuracy"])
+        results.finish(state.model, state.privacy_spent)
 
-    def _data(self) -> tuple[Dataset | None, list[np.ndarray]]:
-        """And the shards, which only a simulation knows."""
-        settings, deployed = self.settings, self.deployed
-        if settings.data == "nodes":
-            return None, []
-        dataset = load_dataset(settings, wanted=("val", "test") if deployed else SPLITS)
-        if settings.data not in ("digits", "medmnist"):
-            self.reporter.note(dataset.in_words())
-        if deployed:
-            return dataset, []
-        if settings.mode == "centralized":
-            return dataset, [np.arange(len(dataset.train.labels))]
-        return dataset, make_shards(dataset.train, settings)
+    def _first_state(self) -> State:
+        done, tensors = self.results.done, self.checkpoint.tensors
+        if done or tensors:
+            return self.algorithm.restore(self.model, self.federation, done, tensors)
+        return self.algorithm.init(self.model, self.federation)
 
-    def _mode(self, model: Classifier, dataset: Dataset | None, shards: list[np.ndarray]) -> Mode:
-        if dataset and self.settings.mode == "centralized":
-            return Centralized(model, self.settings, dataset.train)
-        if dataset and self.settings.mode == "local":
-            return Local(model, self.settings, dataset.train, shards)
-        if self.settings.strategy == "oneshot":
-            return Oneshot(model, self.server, self._save)
-        return Rounds(model, self.server)
+    def _measure(self, model: Model, metrics: Metrics) -> Metrics:
+        """The validation scores, the step's own metrics, and the bytes sent since the last row."""
+        row = self.evaluator.score(model, "val") | metrics
+        if isinstance(self.federation, FallibleFederation):
+            row |= self.federation.take_traffic()
+        return row
 
-    def _on_start(self, model: Classifier, settings: Settings) -> None:
-        validation, test = (self.judge.score(model, split) for split in ("val", "test"))
-        self.results.add_start(validation, test, settings)
+    def _on_start(self, model: Model, start: Start) -> None:
+        if start.step_sizes:  # so steps are about to go on from a closed form
+            validation = self.evaluator.score(model, "val")
+            test = self.evaluator.score(model, "test")
+            self.results.add_start(model.spec, validation, test, start.step_sizes)
 
-    def _save(self) -> None:
-        self.checkpoints.save(self.results.facts(), self.mode.state())
+    def _save(self, tensors: Tensors) -> None:
+        self.checkpoints.save(self.results.facts(), tensors)
 
-    def _on_failure(self, failure: Failure) -> None:
-        # A simulated client shares the run's disk. Going on without it would change the model.
-        if not self.deployed and failure.reason.startswith(keys.CANNOT_STORE):
-            raise RunError(f"{failure}.")
-        self.results.failures.append(asdict(failure))
-        if failure.reason not in (DROPPED, LATE):
-            self.reporter.note(str(failure))
+    def _on_failure(self, server_round: int, client: int, failure: Failure) -> None:
+        self.results.add_failure(server_round, client, failure.reason)
+        if not failure.cause.is_simulated:
+            self.reporter.note(failure.in_words(server_round, client))
 
 
 def _check(settings: Settings, deployed: bool) -> None:
@@ -155,3 +154,40 @@ def _check(settings: Settings, deployed: bool) -> None:
         raise RunError("dataset: nodes needs SuperNodes with data in their node config.")
     if settings.attackers and deployed:
         raise RunError("attackers: only simulated clients can be made to misbehave.")
+
+
+def _load_data(
+    settings: Settings, deployed: bool, reporter: Reporter
+) -> tuple[Dataset | None, list[np.ndarray]]:
+    """The server's data, if it has any, and each client's row numbers, which only a simulation
+    knows."""
+    if settings.data == "nodes":
+        return None, []
+    dataset = load_dataset(settings, wanted=("val", "test") if deployed else SPLITS)
+    if settings.data not in ("digits", "medmnist"):
+        reporter.note(dataset.in_words())
+    rows = len(dataset.train.labels)
+    if deployed:
+        return dataset, []
+    if settings.mode == "centralized":
+        return dataset, [np.arange(rows)]
+    shards = make_shards(dataset.train, settings)
+    if len(shards) != settings.clients:
+        raise RunError(f"partition: it gives {len(shards)} clients, not {settings.clients}.")
+    unused = rows - sum(map(len, shards))
+    if unused:
+        reporter.note(f"The partition leaves {unused:,} of the {rows:,} training rows unused.")
+    return dataset, shards
+
+
+def _describe_data(
+    settings: Settings, dataset: Dataset | None, federation: Federation
+) -> tuple[Schema, dict[str, str]]:
+    """The schema, and the columns that are left out."""
+    if dataset:
+        return dataset.schema, dataset.left_out
+    from strategies.flower.federation import FlowerFederation
+    from strategies.flower.schemas import describe_nodes
+
+    assert isinstance(federation, FlowerFederation)
+    return describe_nodes(federation, settings.crop)

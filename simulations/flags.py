@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
 import typer
 
+from fedkanecoc.errors import RunError
 from fedkanecoc.settings import describe, setting_names
 
 Command = TypeVar("Command", bound=Callable[..., None])
@@ -28,6 +29,20 @@ def with_setting_flags(names: Sequence[str] = ()) -> Callable[[Command], Command
 
 def given(flags: Mapping[str, Any]) -> dict[str, Any]:
     return {name.replace("_", "-"): value for name, value in flags.items() if value is not None}
+
+
+def split_arguments(arguments: Sequence[str]) -> tuple[str | None, dict[str, str]]:
+    """What Typer did not know: the preset or file, and the flags of users' own settings."""
+    sources, own, rest = [], {}, iter(arguments)
+    for argument in rest:
+        if not argument.startswith("--"):
+            sources.append(argument)
+            continue
+        name, has_value, value = argument.removeprefix("--").partition("=")
+        own[name] = value if has_value else next(rest, "")
+    if len(sources) > 1:
+        raise RunError(f"Give one preset or TOML file, not {' and '.join(sources)}.")
+    return next(iter(sources), None), own
 
 
 def _flag(name: str) -> inspect.Parameter:

@@ -4,7 +4,7 @@ A run of format 1 keeps its splits, columns and step sizes, and so its scores.
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -20,6 +20,13 @@ _ADDED_IN_FORMAT_2: dict[str, Any] = {
     "group-column": "",
     "keep-columns": "",
     "split-by": "row",
+    "model": "kan",
+    "stem": "",
+    "stem-width": 32,
+    "evaluate-every": 1,
+    "local-steps": 0,
+    "fedopt-form": "flower",
+    "write-shards": False,
 }
 # Format 1 left out the columns with these names, and trained on all others.
 _LEFT_OUT_BY_NAME = re.compile(
@@ -50,7 +57,7 @@ def checkpoint_of_format_1(
     import torch
 
     from fedkanecoc.models.migration import tensors_of_format_1
-    from fedkanecoc.state import nest, part
+    from fedkanecoc.tensors import nest, part
 
     facts = dict(facts)
     pairs = zip(facts.pop("test"), facts.pop("validation"), strict=True)
@@ -61,7 +68,31 @@ def checkpoint_of_format_1(
     if uses_sgd and (weight := model.get("bank.layers.0.weight")) is not None:
         rate = (_REFINING_RATE if settings.closed_form else _RATE) / weight.shape[2]
         tensors["step_sizes"] = torch.tensor([rate, _MOMENTUM], dtype=torch.float64)
+    if "strategy/trained" in tensors:
+        tensors["strategy/examples"] = torch.zeros(settings.clients, dtype=torch.int64)
+        tensors["strategy/losses"] = torch.full((settings.clients,), torch.nan).double()
+    if "heard" in tensors:
+        tensors = _private_answers(tensors)
     return facts, tensors
+
+
+def metrics_for_header(row: Mapping[str, Any], header: Sequence[str]) -> dict[str, Any]:
+    """A `metrics.csv` of format 1 has the clients' own loss as `train_loss`, and goes on so."""
+    row = dict(row)
+    if header and "local_loss" in row and "local_loss" not in header:
+        row["train_loss"] = row.pop("local_loss")
+    return row
+
+
+def _private_answers(stored: Mapping[str, "Tensor"]) -> dict[str, "Tensor"]:
+    clients, spent = stored["heard"]
+    tensors = {"clients": clients}
+    for key, tensor in stored.items():
+        position, _, name = key.partition("/")
+        if name:
+            tensors[key if name == "variance" else f"{position}/sums/{name}"] = tensor
+            tensors[f"{position}/spent"] = spent[None]
+    return tensors
 
 
 def _columns(settings: Settings) -> dict[str, str]:

@@ -1,7 +1,6 @@
 """What a run has found so far, and the files that it becomes."""
 
 import hashlib
-import io
 import json
 import platform
 from collections.abc import Mapping
@@ -13,22 +12,27 @@ from typing import Any
 import numpy as np
 
 import fedkanecoc
+from fedkanecoc.algorithms.base import Metrics
 from fedkanecoc.data.datasets import Dataset
+from fedkanecoc.data.own_partitions import CLIENT, ROW, row_names
 from fedkanecoc.data.splits import independent_counts
-from fedkanecoc.factory import count_parameters
+from fedkanecoc.factory import with_auto_resolved
+from fedkanecoc.fitting.step_sizes import StepSizes
 from fedkanecoc.inspection.qualifications import is_at_chance, missing_classes
-from fedkanecoc.models.classifier import Classifier
+from fedkanecoc.limits import count_parameters
 from fedkanecoc.models.files import model_bytes
+from fedkanecoc.models.model import Model
+from fedkanecoc.models.spec import ModelSpec
 from fedkanecoc.privacy.budget import epsilon_of
 from fedkanecoc.schema import Schema
 from fedkanecoc.settings import Settings
-from simulations.judges import Judgement
-from simulations.modes import Row
+from simulations.evaluators import Evaluation
+from simulations.migration import metrics_for_header
 from simulations.reports.run_page import write_run_page
 from simulations.run_folder import MODEL, RunFolder
-from simulations.spreadsheet import write_rows
 
 _PACKAGES = ("torch", "numpy", "numba", "flwr", "scikit-learn", "medmnist")
+_AUTOMATIC = ("bits", "grid", "optimizer", "learning-rate", "server-momentum", "server-rate")
 _FACTS = ("done", "seconds", "failures", "models", "starts", "scores")
 
 
@@ -43,10 +47,10 @@ class Results:
     # What a checkpoint keeps. Local mode has a model per client, and the others one.
     done: int = 0
     seconds: float = 0
-    failures: list[Row] = field(default_factory=list)
+    failures: list[Metrics] = field(default_factory=list)
     models: list[str] = field(default_factory=list)
-    starts: list[Row] = field(default_factory=list)  # the closed forms, before any step
-    scores: list[Row] = field(default_factory=list)
+    starts: list[Metrics] = field(default_factory=list)  # the closed forms, before any step
+    scores: list[Metrics] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self.analysis: dict[str, Any] = {"classes": self.schema.class_names}
@@ -56,51 +60,66 @@ class Results:
         return {name: getattr(self, name) for name in _FACTS}
 
     def write_partition(self, shards: list[np.ndarray]) -> None:
-        if self.settings.dp_epsilon or not (self.dataset and shards):  # the counts are exact
+        if not (self.dataset and shards):
             return
-        classes, labels, text = self.schema.class_names, self.dataset.train.labels, io.StringIO()
-        counts = (np.bincount(labels[shard], minlength=len(classes)) for shard in shards)
-        write_rows(text, [["client", *classes], *([n, *held] for n, held in enumerate(counts))])
-        self.folder.write("partition.csv", text.getvalue().encode(errors="replace"))
-        if self.settings.partition == "natural" and self.settings.mode != "centralized":
+        settings, classes, train = self.settings, self.schema.class_names, self.dataset.train
+        if settings.write_shards and settings.mode != "centralized":
+            owners = np.full(len(train.labels), "", object)
+            for client, shard in enumerate(shards):
+                owners[shard] = client
+            rows = zip(row_names(train, settings), owners, strict=True)
+            self.folder.write_rows("shards.csv", [(ROW, CLIENT), *rows])
+        if settings.dp_epsilon:  # the counts are exact
+            return
+        counts = (np.bincount(train.labels[shard], minlength=len(classes)) for shard in shards)
+        table = [[client, *held] for client, held in enumerate(counts)]
+        self.folder.write_rows("partition.csv", [["client", *classes], *table])
+        if settings.partition == "natural" and settings.mode != "centralized":
             self.analysis["sites"] = self.dataset.site_names
 
-    def add_start(self, validation: Row, test: Row, settings: Settings) -> None:
-        """`settings` have the step sizes that were derived from it."""
-        sizes = {name: getattr(settings, name) for name in ("learning_rate", "server_momentum")}
+    def add_start(
+        self, spec: ModelSpec, validation: Metrics, test: Metrics, step_sizes: StepSizes
+    ) -> None:
+        used = with_auto_resolved(self.settings, spec, step_sizes)
         derived = {
-            name: size for name, size in sizes.items() if size != getattr(self.settings, name)
+            name.replace("-", "_"): used.to_dict()[name]
+            for name in ("learning-rate", "server-momentum")
+            if self.settings.effective().get(name) == "auto" != used.to_dict()[name]
         }
-        if settings.why_unused("server-momentum"):
-            derived.pop("server_momentum", None)
         self.starts.append({"validation": validation, "test": test, **derived})
 
-    def add_step(self, row: Row, seconds: float) -> None:
-        self.done, self.seconds = self.done + 1, seconds
+    def add_failure(self, server_round: int, client: int, reason: str) -> None:
+        self.failures.append({"round": server_round, "client": client, "reason": reason})
+
+    def add_step(self, done: int, row: Metrics, seconds: float) -> None:
+        self.done, self.seconds = done, seconds
+        row = metrics_for_header(row, self.folder.header("metrics.csv"))
         self.folder.append_rows("metrics.csv", [*row, "seconds"], [[*row.values(), seconds]])
 
-    def add_model(self, model: Classifier, judgement: Judgement, client: int | None) -> None:
+    def add_model(self, model: Model, evaluation: Evaluation, client: int | None) -> None:
         whose = {} if client is None else {"client": client}
-        if judgement.predictions:
-            rows = ([n, *pair, *whose.values()] for n, pair in enumerate(judgement.predictions))
+        if evaluation.predictions:
+            rows = ([n, *pair, *whose.values()] for n, pair in enumerate(evaluation.predictions))
             self.folder.append_rows(
                 "predictions.csv", ["index", "label", "predicted", *whose], rows
             )
         self.models.append(f"model-{client}.safetensors" if whose else MODEL)
         self.folder.write(self.models[-1], model_bytes(model))
-        self.scores.append(judgement.scores)
-        self.test_counts = np.sum(judgement.analysis["confusion"], axis=1)
-        self.validation_counts = judgement.validation_counts
+        self.scores.append(evaluation.scores)
+        self.test_counts = np.sum(evaluation.analysis["confusion"], axis=1)
+        self.validation_counts = evaluation.validation_counts
         if not whose:
-            self.analysis |= judgement.analysis
+            self.analysis |= evaluation.analysis
 
-    def finish(self, model: Classifier, privacy_cost: float) -> None:
+    def finish(self, model: Model, privacy_cost: float) -> None:
         settings, history, digest = self.settings, self.folder.history(), hashlib.sha256()
         for name in self.models:
             digest.update((self.folder.path / name).read_bytes())
         result = {
             **self._qualified_scores(),
             "left_out_columns": dict(self.left_out),
+            "used": self._used_values(model.spec),
+            "reads_table": bool(model.spec.columns),
             "deployed": self.deployed,
             "parameters": count_parameters(model),
             "train_seconds": self.seconds,
@@ -121,7 +140,23 @@ class Results:
         write_run_page(self.folder, result)
         self.folder.finish(result)
 
-    def _qualified_scores(self) -> Row:
+    def _used_values(self, spec: ModelSpec) -> Metrics:
+        """What each `auto` or 0 stood for. In local mode, the mean over the clients."""
+        derived = None
+        if self.starts:
+            start = _mean(self.starts)
+            derived = StepSizes(start.get("learning_rate", 0.0), start.get("server_momentum", 0.0))
+        values = with_auto_resolved(self.settings, spec, derived).to_dict()
+        if self.settings.closed_form and not derived:  # as in a resumed run of format 1
+            values["learning-rate"] = values["server-momentum"] = "auto"
+        values |= {"bits": spec.logits, "grid": spec.grid}
+        return {
+            name: values[name]
+            for name, value in self.settings.effective().items()
+            if name in _AUTOMATIC and value in ("auto", 0) and values[name] != "auto"
+        }
+
+    def _qualified_scores(self) -> Metrics:
         scores, names = _mean(self.scores), self.schema.class_names
         if len(self.starts) == len(self.scores):
             scores["start"] = _mean(self.starts)

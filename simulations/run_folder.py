@@ -1,6 +1,7 @@
 """The folder that a run leaves behind. `result.json` comes last, and marks it as finished."""
 
 import csv
+import io
 import json
 import secrets
 import shlex
@@ -50,7 +51,7 @@ def choose_path(out: str | Path | None, label: str) -> Path:
     if out:
         path = Path(out).expanduser().absolute()
         if path.exists() and (not path.is_dir() or _holds_anything(path)):
-            raise taken(path)
+            raise exists_error(path)
         return path
     name = f"{datetime.now():%Y%m%d-%H%M%S}-{label}"
     paths = (Path("runs", f"{name}-{n}" if n > 1 else name).absolute() for n in count(1))
@@ -58,7 +59,8 @@ def choose_path(out: str | Path | None, label: str) -> Path:
 
 
 def label_of(settings: Settings) -> str:
-    return f"{Path(settings.dataset).stem}-{settings.preset or settings.mode}-seed{settings.seed}"
+    data = settings.dataset.rpartition(":")[2] if settings.data == "python" else settings.dataset
+    return f"{Path(data).stem}-{settings.preset or settings.mode}-seed{settings.seed}"
 
 
 class RunFolder:
@@ -73,7 +75,7 @@ class RunFolder:
         new = [path for path in (self.path, *self.path.parents) if not path.exists()]
         with self.lock():
             if (self.path / _CONFIG).exists():
-                raise taken(self.path)
+                raise exists_error(self.path)
             self.write(_CONFIG, tomli_w.dumps(settings.to_dict()).encode())
         try:
             yield
@@ -133,6 +135,18 @@ class RunFolder:
         with (self.path / name).open("a", newline="", encoding="utf-8") as file:
             write_rows(file, [header, *rows] if file.tell() == 0 else rows)
 
+    def write_rows(self, name: str, rows: Iterable[Sequence[Any]]) -> None:
+        text = io.StringIO()
+        write_rows(text, rows)
+        self.write(name, text.getvalue().encode(errors="replace"))
+
+    def header(self, name: str) -> list[str]:
+        """Empty if the file has no rows yet."""
+        if not (self.path / name).exists():
+            return []
+        with (self.path / name).open(newline="", encoding="utf-8") as file:
+            return next(csv.reader(file), [])
+
     def read_rows(self, name: str) -> list[list[str]]:
         """With the header. There are none if the run has no such file."""
         if not (self.path / name).exists():
@@ -151,13 +165,14 @@ class RunFolder:
         if not (self.path / _CONFIG).exists():
             raise RunError(f"{self.path} has no {_CONFIG}, so it is not a run's folder.")
         stored = read_toml(self.path / _CONFIG)
+        own = set(stored) - set(setting_names())
         config = stored | dict(changes or {})
         if is_format_1(stored):
             config = config_of_format_1(config, self.finished)
         # A default in its place would pass for the run's own value.
         if lost := set(setting_names()) - set(config):
             raise RunError(f"{self.path / _CONFIG} is damaged: it lacks {min(lost)}.")
-        return Settings.parse(config)
+        return Settings.parse(config, own)
 
     def write(self, name: str, content: bytes) -> None:
         write_whole(self.path / name, content)
@@ -208,12 +223,11 @@ class RunFolder:
 
 
 def _holds_anything(folder: Path) -> bool:
-    """But what a run leaves that is killed while it claims the folder."""
+    """True if the folder has files other than the leftovers of an interrupted start."""
     return any(path.name not in (_STATE, f"{_CONFIG}.partial") for path in folder.iterdir())
 
 
-def taken(path: Path) -> RunError:
-    go_on = f", or go on with: {RunFolder(path).resume_command()}" * RunFolder(path).resumable
-    return RunError(
-        f"out: {path} already exists, and is never overwritten. Choose another{go_on or '.'}"
-    )
+def exists_error(path: Path) -> RunError:
+    folder = RunFolder(path)
+    ending = f", or go on with: {folder.resume_command()}" if folder.resumable else "."
+    return RunError(f"out: {path} already exists, and is never overwritten. Choose another{ending}")

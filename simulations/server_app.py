@@ -1,6 +1,7 @@
 """The ServerApp that `flwr run` starts."""
 
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +16,9 @@ from simulations.experiment import run_experiment
 from simulations.reports.log import LogReporter
 from simulations.reports.terminal import show_result
 from simulations.run_folder import RunFolder, choose_path, label_of
-from strategies.roster import Federation, call_roll
+from strategies.flower.roster import Nodes, find_nodes
 
-_BEFORE_THE_ROLL = {"preset", "mode", "timeout", "clients"}
+_NEEDED_TO_FIND_NODES = {"preset", "mode", "timeout", "clients"}
 
 app = ServerApp()
 
@@ -39,35 +40,38 @@ def _serve(grid: Grid, context: Context, reporter: LogReporter) -> RunFolder:
     out, resume = explicit.pop("out", None), explicit.pop("resume", None)
     if resume:
         explicit = RunFolder(Path(resume)).settings(explicit).to_dict()
-    settings, federation = _gather(grid, explicit | {"engine": "flower"})
+    settings, nodes = _gather(grid, explicit | {"engine": "flower"})
     folder = RunFolder(Path(resume) if resume else choose_path(out, label_of(settings)))
-    if federation.deployed:
+    if nodes and nodes.deployed:
         explicit.pop("clients", None)  # it has said how many to wait for
-    for note in [] if resume else unused_notes(settings, explicit):
+    given = {name: value for name, value in explicit.items() if name in settings.to_dict()}
+    for note in [] if resume else unused_notes(settings, given):
         reporter.note(note)
     with nullcontext() if resume else folder.claim(settings):
-        run_experiment(settings, folder, federation, reporter)
+        run_experiment(settings, folder, reporter, nodes)
     return folder
 
 
-def _gather(grid: Grid, explicit: dict[str, Any]) -> tuple[Settings, Federation]:
-    """The nodes, and the settings as those nodes make them."""
-    roll = resolve({name: explicit[name] for name in explicit.keys() & _BEFORE_THE_ROLL})
-    if roll.mode != "federated":
-        return count_clients(resolve(explicit)), Federation(grid, [])
-    federation = call_roll(grid, roll.timeout, roll.clients if "clients" in explicit else 1)
-    found = len(federation.nodes)
-    if federation.deployed:
+def _gather(grid: Grid, explicit: dict[str, Any]) -> tuple[Settings, Nodes | None]:
+    """The nodes, if the run needs any, and the settings as those nodes make them."""
+    early = resolve({name: explicit[name] for name in explicit.keys() & _NEEDED_TO_FIND_NODES})
+    # Flower has checked the names against pyproject.toml, which may list those of unused parts.
+    resolved = partial(resolve, spare=explicit.keys())
+    if early.mode != "federated":
+        return count_clients(resolved(explicit)), None
+    nodes = find_nodes(grid, early.timeout, early.clients if "clients" in explicit else 1)
+    found = len(nodes.ids)
+    if nodes.deployed:
         values = {"dataset": "nodes", "clients": found} | explicit | {"partition": "natural"}
-        settings, remedy = resolve(values), ""
+        settings, remedy = resolved(values), ""
     else:
-        settings = count_clients(resolve({"clients": found} | explicit))
+        settings = count_clients(resolved({"clients": found} | explicit))
         remedy = f" Pass --federation-config 'num-supernodes={settings.clients}'."
     if settings.clients != found:
         raise RunError(
             f"clients = {settings.clients}, but the federation has {found} SuperNodes.{remedy}"
         )
-    return settings, federation
+    return settings, nodes
 
 
 def _explicit_values(grid: Grid, context: Context) -> dict[str, Any]:

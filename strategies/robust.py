@@ -11,9 +11,9 @@ import numpy as np
 import torch
 from scipy.spatial.distance import pdist, squareform
 
-from fedkanecoc.models.classifier import Weights
-from fedkanecoc.settings import FEWEST_ROBUST_UPDATES
-from strategies.updates import Update
+from fedkanecoc.algorithms.aggregation import Update
+from fedkanecoc.models.model import Weights
+from fedkanecoc.shares import FEWEST_ROBUST_UPDATES
 
 Combine = Callable[[np.ndarray, int], np.ndarray]
 
@@ -41,10 +41,9 @@ def multi_krum(changes: np.ndarray, bad: int) -> np.ndarray:
 def clipped_mean(changes: np.ndarray, bad: int) -> np.ndarray:
     """The mean, once no change is longer than the median one."""
     lengths = np.linalg.norm(changes, axis=1)
-    longer = lengths > (bound := np.median(lengths))
-    return (
-        np.divide(bound, lengths, where=longer, out=np.ones_like(lengths)) @ changes / len(changes)
-    )
+    bound = np.median(lengths)
+    factors = np.divide(bound, lengths, where=lengths > bound, out=np.ones_like(lengths))
+    return factors @ changes / len(changes)
 
 
 RULES: dict[str, Combine] = {
@@ -64,7 +63,7 @@ class RobustAggregator:
     def result(self) -> Weights:
         result = {name: tensor.clone() for name, tensor in self.current.items()}
         sizes = [tensor[0].numel() for tensor in result.values()]
-        for bit in range(len(next(iter(result.values())))):
+        for bit in range(len(self.updates[0].bit_weights) if self.updates else 0):
             sent = [self._flat(u.weights, bit) for u in self.updates if u.bit_weights[bit] > 0]
             if len(sent) < FEWEST_ROBUST_UPDATES:  # the bit keeps its weights
                 continue

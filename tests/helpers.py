@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -10,12 +11,16 @@ from PIL import Image
 from sklearn.datasets import load_wine
 from typer.testing import CliRunner
 
-from clients.node import SimulatedNode
 from fedkanecoc.codes.codebooks import make_codebook
-from fedkanecoc.fitting.pooled import PooledRows
+from fedkanecoc.errors import RunError
+from fedkanecoc.federation.client import Client
+from fedkanecoc.federation.pooled import PooledRows
+from fedkanecoc.federation.shard import Shard
 from fedkanecoc.fitting.start import fit_start
+from fedkanecoc.models.architectures import mlp
 from fedkanecoc.models.classifier import Classifier
-from fedkanecoc.models.spec import ModelSpec
+from fedkanecoc.models.modules import ModuleModel
+from fedkanecoc.models.spec import ModelSpec, ModuleSpec
 from simulations.cli import app
 from simulations.configuration import resolve
 from simulations.engines import start_run
@@ -43,7 +48,13 @@ def rng(seed=0):
 def small_model(bits=6, seed=0, shape=(4, 4, 3), **spec):
     """Four classes of 4 x 4 x 3 images. With no bits, under the softmax head."""
     codebook = tuple(map(tuple, make_codebook("random", 4, bits, rng()).tolist())) if bits else None
-    return Classifier(ModelSpec(shape, tuple("abcd"), codebook, **spec), rng(seed))
+    return Classifier(ModelSpec(shape, tuple("abcd"), **{"codebook": codebook} | spec), rng(seed))
+
+
+def small_module(factory=mlp):
+    """As `small_model`, of a torch module under the softmax head."""
+    spec = ModelSpec((4, 4, 3), tuple("abcd"), None, module=ModuleSpec("own"))
+    return ModuleModel(spec, factory)
 
 
 def small_rows(count=50):
@@ -53,33 +64,54 @@ def small_rows(count=50):
 
 
 def fitted(model, images, labels, closed_form=True, balance=True):
-    ask = PooledRows(images, labels, 1).ask
-    start = "closed-form" if closed_form else "random"
-    fit_start(model, ask, resolve({"start": start, "balance-classes": balance}))
+    fit_start(model, PooledRows(images, labels), closed_form=closed_form, balance_classes=balance)
     return model
 
 
 def inputs_of(model, images):
-    return model.inputs(torch.tensor(images)).numpy()
+    return model.prepare(torch.tensor(images)).numpy()
 
 
 def failing(monkeypatch, client):
     """That client cannot read its rows."""
-    rows = SimulatedNode.rows
+    answer = Client.answer
 
-    def broken(node, *arguments):
-        if node.number == client:
-            raise OSError("disk on fire <b>")
-        return rows(node, *arguments)
+    def broken(self, *arguments):
+        if self.number == client:
+            raise RunError("disk on fire <b>")
+        return answer(self, *arguments)
 
-    monkeypatch.setattr(SimulatedNode, "rows", broken)
+    monkeypatch.setattr(Client, "answer", broken)
+
+
+def replies_sent(monkeypatch):
+    """A list that fills with each reply that leaves a client."""
+    sent, answer = [], Client.answer
+
+    def spy(self, *arguments):
+        sent.append(answer(self, *arguments))
+        return sent[-1]
+
+    monkeypatch.setattr(Client, "answer", spy)
+    return sent
+
+
+def small_clients(sizes=(30, 15, 5)):
+    images, labels = small_rows(sum(sizes))
+    shards = np.split(np.arange(sum(sizes)), np.cumsum(sizes)[:-1])
+    return [Client(number, Shard(images, labels, rows)) for number, rows in enumerate(shards)]
+
+
+def manual_file(name, folder):
+    """Write the example that the manual prints under the line `# NAME`."""
+    pages = "".join(page.read_text(encoding="utf-8") for page in ROOT.glob("docs/*.md"))
+    [code] = re.findall(rf"```\w+\n(# {re.escape(name)}\n.*?)```", pages, re.DOTALL)
+    (folder / name).write_text(code)
+    return folder / name
 
 
 def write_manual_strategy(folder):
-    """`mine.py`, as the manual prints it."""
-    page = (ROOT / "docs/strategies.md").read_text(encoding="utf-8")
-    (folder / "mine.py").write_text(page.split("```python")[1].split("```")[0])
-    return folder / "mine.py"
+    return manual_file("mine.py", folder)
 
 
 def write_medmnist(folder, rows=48, change=lambda images: images, **replaced):

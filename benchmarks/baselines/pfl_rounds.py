@@ -27,7 +27,7 @@ from pfl.model.pytorch import PyTorchModel
 from fedkanecoc.data.datasets import load_dataset
 from fedkanecoc.data.partition import make_shards
 from fedkanecoc.factory import make_model, make_recipe
-from fedkanecoc.fitting.pooled import PooledRows
+from fedkanecoc.federation.pooled import PooledRows
 from fedkanecoc.fitting.start import fit_start
 from fedkanecoc.models.classifier import Classifier
 from fedkanecoc.training.loop import Trainer
@@ -42,7 +42,7 @@ class Clock(TrainingProcessCallback):
         self.bank, self.inputs = bank, inputs[distributed.global_rank :: distributed.world_size]
 
     def after_central_iteration(self, *_: Any, **__: Any) -> tuple[bool, Metrics]:
-        self.bank.probabilities(self.bank.bank_logits(self.inputs))
+        self.bank.probabilities(self.bank.logits_of(self.inputs))
         print(f"pfl round at {time.time()}", flush=True)
         return False, Metrics()
 
@@ -54,7 +54,7 @@ def main(values: str, steps: str) -> None:
     dataset = load_dataset(settings)
     bank, train = make_model(settings, dataset.schema), dataset.train
     pooled, recipe = PooledRows(train.examples, train.labels, 1), make_recipe(settings, bank.spec)
-    fit_start(bank, pooled.ask, settings.model_copy(update={"start": "random"}))
+    fit_start(bank, pooled, closed_form=False, balance_classes=False)
     inputs = pooled.inputs(bank).flatten(1).numpy()
     bank.loss = lambda x, labels: bank.head.losses(bank.bank(x.byte()), labels.long()).mean()
     bank.metrics = lambda *_, **__: {}
@@ -69,7 +69,7 @@ def main(values: str, steps: str) -> None:
     model = PyTorchModel(bank, local, torch.optim.SGD(bank.parameters(), 1))
 
     def our_steps(user: Dataset, *_: Any, **__: Any) -> LocalResultMetaData:
-        Trainer(bank, *user.raw_data, recipe).epoch(np.random.default_rng(0), final=True)
+        Trainer(bank, *user.raw_data, recipe).epoch(np.random.default_rng(0), is_last=True)
         return LocalResultMetaData(num_steps=-(-len(user) // settings.batch_size))
 
     if steps == "compiled":
@@ -80,7 +80,7 @@ def main(values: str, steps: str) -> None:
         model,
         NNTrainHyperParams(settings.batch_size, 1, recipe.learning_rate),
         NNEvalHyperParams(settings.batch_size),
-        [Clock(bank, bank.inputs(torch.tensor(dataset.val.examples)))],
+        [Clock(bank, bank.prepare(torch.tensor(dataset.val.examples)))],
         send_metrics_to_platform=False,
     )
 

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 
 import numpy as np
+import torch
+from torch import Tensor
 
 _FULL_VOTE = 4.0  # the logit of a bit that is sure; a thresholded bit counts as this
 _ABSURD = 8  # times the typical size of a row's logits, beyond which a bit has no vote
@@ -17,34 +19,44 @@ def row_distances(codebook: np.ndarray) -> np.ndarray:
 def decode(
     logits: np.ndarray, codebook: np.ndarray, decoding: str, erased: Sequence[int] = ()
 ) -> np.ndarray:
-    """Rows x classes, whose softmax is the probabilities. Their argmax is the prediction, so ties
-    go to the lowest class number.
+    """Score each class by how well the bits agree with its codeword.
 
-    `soft` ranks codewords by their likelihood under the bits; `bounded` first limits each
-    bit's vote, so that a corrupted bit cannot outvote them; `hamming` thresholds
-    each (above 0 is a one).
+    Bits see the same image and are far from independent, so the log-odds between two classes is
+    the mean over the bits that tell them apart, and not the sum.
 
-    Bits see the same image and are far from independent, so the
-    log-odds between two classes is the mean over the bits that tell them apart, not the sum.
-    The `erased` bits have no vote; the rest of the codewords decide.
+    Args:
+        logits: Rows x bits.
+        codebook: Classes x bits, of -1 and 1.
+        decoding: `soft` takes each logit as it is. `bounded` limits each bit's vote, so that a
+            corrupted bit cannot outvote the rest. `hamming` takes only its sign.
+        erased: Bits that have no vote.
+
+    Returns:
+        Rows x classes. Their softmax is the probabilities, and their argmax the prediction.
     """
-    logits, codebook = (np.delete(array, list(erased), axis=1) for array in (logits, codebook))
-    agreement = _votes(logits.astype(np.float64), decoding) @ codebook.T
-    return agreement / (2 * row_distances(codebook).mean() or 1)
+    return decode_tensor(torch.tensor(logits, device="cpu"), codebook, decoding, erased).numpy()
 
 
-def _votes(logits: np.ndarray, decoding: str) -> np.ndarray:
+def decode_tensor(
+    logits: Tensor, codebook: np.ndarray, decoding: str, erased: Sequence[int] = ()
+) -> Tensor:
+    """As `decode`, in float64, so that near ties keep their order."""
+    if erased:
+        voting = [bit for bit in range(codebook.shape[1]) if bit not in erased]
+        logits, codebook = logits[:, voting], codebook[:, voting]
+    votes = _votes(logits.double(), decoding)
+    agreement = votes @ torch.tensor(codebook.T, dtype=votes.dtype, device=votes.device)
+    return agreement / float(2 * row_distances(codebook).mean() or 1)
+
+
+def _votes(logits: Tensor, decoding: str) -> Tensor:
     if decoding == "hamming":
-        return np.where(logits > 0, _FULL_VOTE, -_FULL_VOTE)
+        return ((logits > 0).double() * 2 - 1) * _FULL_VOTE
     if decoding == "soft":
         return logits
-    # The bits that are sure all count as much as the typical one, which a minority cannot move.
-    typical = np.median(np.abs(logits), axis=1, keepdims=True).clip(min=_FULL_VOTE)
-    votes = (logits / _FULL_VOTE).clip(-1, 1) * typical
-    return np.where(np.abs(logits) > _ABSURD * typical, 0, votes)
-
-
-def softmax(scores: np.ndarray) -> np.ndarray:
-    """In float64, so that near ties keep their order."""
-    odds = np.exp(scores.astype(np.float64) - scores.max(axis=1, keepdims=True))
-    return odds / odds.sum(axis=1, keepdims=True)
+    # The bits that are sure all count as much as the median one, which a minority cannot move.
+    sizes, bits = logits.abs(), logits.shape[1]
+    middle = sizes.sort(dim=1).values[:, (bits - 1) // 2 : bits // 2 + 1]
+    typical = middle.mean(dim=1, keepdim=True).clamp(min=_FULL_VOTE)
+    votes = (logits / _FULL_VOTE).clamp(-1, 1) * typical
+    return votes.masked_fill(sizes > _ABSURD * typical, 0)

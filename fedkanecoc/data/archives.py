@@ -50,7 +50,7 @@ def _opened(path: Path) -> Iterator[Mapping[str, np.ndarray]]:
     except KeyError as error:
         raise RunError(f"{error.args[0]}; expected train_images and train_labels") from error
     except (OSError, EOFError, ValueError, zipfile.BadZipFile, zlib.error) as error:
-        advice = "; save labels with .astype(str)" * ("Object arrays" in str(error))
+        advice = "; save labels with .astype(str)" if "Object arrays" in str(error) else ""
         raise RunError(f"{error}{advice}") from error
 
 
@@ -69,7 +69,8 @@ def _images(archive: Mapping[str, np.ndarray], key: str) -> np.ndarray:
 def _split(archive: Mapping[str, np.ndarray], prefix: str) -> Split:
     images, labels = _images(archive, f"{prefix}images"), archive[f"{prefix}labels"]
     if labels.size != len(images):
-        several = "; multi-label sets are not supported" * (labels.shape[:1] == images.shape[:1])
+        is_multi_label = labels.shape[:1] == images.shape[:1]
+        several = "; multi-label sets are not supported" if is_multi_label else ""
         raise RunError(f"{prefix}labels has {labels.size} labels for {len(images)} images{several}")
     if labels.dtype.kind == "f" and not np.isfinite(labels).all():
         raise RunError(f"{prefix}labels lacks the label of row {np.isfinite(labels).argmin()}")

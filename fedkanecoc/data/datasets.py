@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from fedkanecoc import plugins
 from fedkanecoc.data import images
 from fedkanecoc.data.copies import number_copies
 from fedkanecoc.data.depths import EIGHT_BITS
@@ -69,11 +70,12 @@ def load_dataset(
     """Read once for as long as its files stay the same, and shared by all threads. With `like`,
     as that schema has it."""
     values = settings.to_dict()
-    reading = Settings.parse({name: values[name] for name in DATA_SETTINGS})
+    own = set(values) - set(setting_names()) if settings.data == "python" else set()
+    reading = Settings.stored({name: values[name] for name in (*DATA_SETTINGS, *own)})
     with _loading:
         path = locate(settings)
         with naming(path or settings.dataset):
-            return _load(reading, like, wanted, _stamp(path))
+            return _load(reading, like, wanted, _stamp(path) if path else plugins.generation)
 
 
 @lru_cache(maxsize=1)
@@ -84,7 +86,7 @@ def _load(settings: Settings, like: Schema | None, wanted: tuple[str, ...], _sta
     splits = complete(given, settings.split_seed, wanted, settings.split_by == "group")
     if settings.data == "folder" and not like:
         schema, splits = _fit_to_files(schema, splits)
-    elif settings.data not in ("folder", "table"):
+    elif settings.data != "folder" and not schema.columns:
         if not (like or settings.data == "digits"):
             schema = images.described(splits["val"].examples, schema)
         splits = {
@@ -127,8 +129,8 @@ def _check_trained(train: Split, given: Mapping[str, Split], schema: Schema) -> 
         raise RunError(f"the class {schema.class_names[untrained[0]]!r} has no training rows")
 
 
-def _stamp(path: Path | None) -> int:
-    files = [] if not path else find_images(path) if path.is_dir() else [path]
+def _stamp(path: Path) -> int:
+    files = find_images(path) if path.is_dir() else [path]
     facts = ((file, Path(file).stat()) for file in files)
     return hash(tuple((file, stat.st_mtime_ns, stat.st_size) for file, stat in facts))
 

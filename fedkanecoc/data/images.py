@@ -34,6 +34,11 @@ def framings(examples: np.ndarray, schema: Schema) -> np.ndarray:
     return _conform(examples, schema, _possible_cuts)
 
 
+def cut_sides(size: tuple[int, int], schema: Schema) -> set[int]:
+    """The sides of the central squares that `framings` tries in an image; 0 for all of it."""
+    return set(_possible_cuts(size, schema))
+
+
 def join_framings(parts: Sequence[np.ndarray]) -> np.ndarray:
     most = max(part.shape[1] for part in parts)
     return np.concatenate([part.repeat(most // part.shape[1], axis=1) for part in parts])

@@ -78,7 +78,9 @@ def read_labelled_table(
         examples = table.values[:, [as_numbers.index(place) for place in inputs]]
     else:  # a column that was read as text is a measurement after all
         examples = file.read(inputs).values
-    rows = Split(examples, named["label"], named.get("site"), patients)
+    rows = Split(
+        examples, named["label"], named.get("site"), patients, positions=np.arange(len(examples))
+    )
     names = columns or [file.names[place] for place in inputs]
     return LabelledTable(rows.divide(_split_names(named, table)), tuple(names), left_out)
 

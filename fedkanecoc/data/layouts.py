@@ -6,7 +6,7 @@ from itertools import product
 
 import numpy as np
 
-from fedkanecoc.data.catalogue import catalogue
+from fedkanecoc.catalogue import catalogue
 from fedkanecoc.data.names import PATIENT_WORDS, SITE_WORDS, numbered, words_of
 from fedkanecoc.data.splits import split_named
 from fedkanecoc.errors import RunError

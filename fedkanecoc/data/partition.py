@@ -6,15 +6,17 @@ import numpy as np
 
 from fedkanecoc.data.datasets import load_dataset
 from fedkanecoc.data.groups import link, representatives
+from fedkanecoc.data.own_partitions import load_shards
 from fedkanecoc.data.splits import Split
 from fedkanecoc.errors import RunError
 from fedkanecoc.seeds import generator
 from fedkanecoc.settings import Settings
+from fedkanecoc.settings.fields import DRAWN_PARTITIONS
 
 
 def count_clients(settings: Settings) -> Settings:
-    """With `clients` set to the number of sites, if each is to be a client."""
-    if settings.partition != "natural" or settings.mode == "centralized":
+    """With `clients` set to the number that the sites, or the user's own partition, make."""
+    if settings.partition in DRAWN_PARTITIONS or settings.mode == "centralized":
         return settings
     shards = make_shards(load_dataset(settings).train, settings)
     return settings.model_copy(update={"clients": len(shards)})
@@ -22,6 +24,8 @@ def count_clients(settings: Settings) -> Settings:
 
 def make_shards(train: Split, settings: Settings) -> list[np.ndarray]:
     """The row numbers of each client, ascending. A patient's rows go to one client."""
+    if settings.partition_kind in ("csv", "python"):
+        return load_shards(train, settings)
     if settings.partition == "natural":
         if train.sites is None:
             raise RunError(

@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fedkanecoc.catalogue import fetch, file_of, known_schema
 from fedkanecoc.data.archives import read_archive, read_archive_sites
-from fedkanecoc.data.catalogue import fetch, file_of, known_schema
+from fedkanecoc.data.arrays import read_objects
 from fedkanecoc.data.folders import read_folder
 from fedkanecoc.data.labelled_tables import read_labelled_table
 from fedkanecoc.data.names import MAX_CLASSES, distinct, numbered
@@ -26,8 +27,8 @@ class Source(NamedTuple):
 
 
 def locate(settings: Settings) -> Path | None:
-    """None for digits. A MedMNIST file is downloaded if it is absent."""
-    if settings.data == "digits":
+    """None for digits and for Python objects. A MedMNIST file is downloaded if it is absent."""
+    if settings.data in ("digits", "python"):
         return None
     if settings.data == "nodes":
         raise RunError("dataset: the rows are on the nodes, so name other data.")
@@ -41,11 +42,11 @@ def locate(settings: Settings) -> Path | None:
 
 
 def is_at_hand(settings: Settings) -> bool:
-    """Whether the data is on this machine."""
+    """Whether the data is on this machine, and can be read without running a user's code."""
     if settings.data == "medmnist":
         return file_of(settings.dataset, settings.image_size, Path(settings.data_dir)).exists()
     return settings.data == "digits" or (
-        settings.data != "nodes" and Path(settings.dataset).exists()
+        settings.data not in ("nodes", "python") and Path(settings.dataset).exists()
     )
 
 
@@ -53,9 +54,16 @@ def read_source(settings: Settings, like: Schema | None) -> Source:
     """With `like`, for a model of that schema."""
     path = locate(settings)
     left_out: dict[str, str] = {}
-    if like:
+    if like and settings.data != "python":
         check_kind(settings.data == "table", like)
-    if not path:
+    if settings.data == "python":
+        splits, columns = read_objects(settings)
+        shape = next(iter(splits.values())).examples.shape[1:]
+        is_square = len(shape) > 1 and shape[0] == shape[1]
+        schema = Schema(shape, (), columns=columns, can_turn=settings.turnable and is_square)
+        if like and columns != like.columns:
+            raise RunError(f"the model takes {', '.join(like.columns) or 'images'}")
+    elif not path:
         splits = _digits()
         schema = Schema((8, 8, 1), (), value_range=(0, 16), split_seed=settings.split_seed)
     elif settings.data == "table":
@@ -75,22 +83,28 @@ def read_source(settings: Settings, like: Schema | None) -> Source:
         can_turn = (schema.can_turn or settings.turnable) and height == width
         schema = replace(schema, can_turn=can_turn)
     schema = like or replace(schema, class_names=schema.class_names or _classes(splits))
-    by_number = settings.data in ("medmnist", "npz")  # elsewhere numbers may start at 1
+    by_number = settings.data in ("medmnist", "npz", "python")  # elsewhere numbers may start at 1
     splits = {
-        name: replace(split, labels=numbered(split.labels, schema.class_names, by_number))
+        name: replace(
+            split,
+            labels=numbered(split.labels, schema.class_names, by_number),
+            positions=np.arange(len(split.labels)) if split.positions is None else split.positions,
+        )
         for name, split in splits.items()
     }
     return Source(splits, schema, left_out)
 
 
 def has_sites(settings: Settings) -> bool:
-    """Whether a folder or an npz file has several. It decodes no image."""
+    """Whether a folder, an npz file or a Python object has several. It decodes no image file."""
     path = Path(settings.dataset)
-    if settings.data not in ("folder", "npz") or not path.exists():
+    if settings.data != "python" and not path.exists():
         return False
     locate(settings)
     with naming(path):
-        if settings.data == "npz":
+        if settings.data == "python":
+            sites = next(iter(read_objects(settings)[0].values())).sites
+        elif settings.data == "npz":
             sites = read_archive_sites(path)
         else:
             sites = next(iter(read_folder(path, settings.layout, ()).values())).sites

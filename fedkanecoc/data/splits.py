@@ -31,6 +31,7 @@ class Split:
     sites: np.ndarray | None = None
     patients: np.ndarray | None = None
     files: np.ndarray | None = None  # that the examples were decoded from
+    positions: np.ndarray | None = None  # of the rows in their table or array, counted from 0
 
     def take(self, rows: np.ndarray) -> "Split":
         return Split(**{name: part[rows] for name, part in vars(self).items() if part is not None})

@@ -112,8 +112,9 @@ def _find_header(lines: list[str], names: Sequence[str]) -> tuple[int, str]:
     best = max(candidates, key=merit)
     header = [cell.strip() for cell in candidates[best]]
     if absent := [name for name in names if plain(name) not in map(plain, header)]:
+        advice = "; --label-column names the one with the classes" if absent[0] == "label" else ""
         raise RunError(
             f"it has no column {absent[0]!r}. Line {best[0] + 1} has {', '.join(header)[:500]}"
-            + "; --label-column names the one with the classes" * (absent[0] == "label")
+            + advice
         )
     return best

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
+from fedkanecoc.catalogue import schema_for
 from fedkanecoc.data.archives import read_archive_images
-from fedkanecoc.data.catalogue import schema_for
 from fedkanecoc.data.folders import find_images
 from fedkanecoc.data.images import framings, join_framings
 from fedkanecoc.data.sources import check_kind, naming

@@ -33,7 +33,10 @@ class Columns(FeatureStage):
 
     def measure(self, examples: Tensor) -> Tensor:
         values = examples.T.contiguous()
-        pieces = torch.searchsorted(self.knots, values)
+        if torch.compiler.is_exporting():  # ONNX has no binary search
+            pieces = (self.knots.unsqueeze(1) < values.unsqueeze(2)).sum(2)
+        else:
+            pieces = torch.searchsorted(self.knots, values)
         anchors = (pieces - 1).clamp(min=0)
         beyond = values - self.knots.gather(1, anchors)
         return (self.scores.gather(1, anchors) + beyond * self.slopes.gather(1, pieces)).T

@@ -1,16 +1,16 @@
 """The filter bank: a frozen stage that all bits share."""
 
-from functools import cache
-
 import numpy as np
 import torch
 from torch import Tensor
 
 from fedkanecoc.features.maps import count_maps, local_maps
 from fedkanecoc.features.stage import FeatureStage
+from fedkanecoc.hardware import cached_tensors
 
 _MAPS_PER_FILTER = 4  # unrolled in `kernels`
 _LEAST_SPREAD = 1e-4
+_LEAST_RESPONSE_VARIANCE = 1e-2  # so that a mix of constant maps is not magnified
 _PIXELS_PER_PASS = 2**16  # keeps the maps in the processor's cache
 
 
@@ -26,7 +26,7 @@ class FilterBank(FeatureStage):
     def __init__(self, shape: tuple[int, ...], count: int, symmetric: bool) -> None:
         super().__init__(count, torch.float32)
         self.shape, self.symmetric = shape, symmetric
-        filters = -(-count // len(_zones(*shape[:2], symmetric)))
+        filters = -(-count // len(_zones(shape[0], shape[1], symmetric)))
         maps = count_maps(shape[-1], symmetric)
         self.register_buffer("mix", torch.zeros(filters, maps))
         self.register_buffer("level", torch.zeros(filters))
@@ -36,7 +36,9 @@ class FilterBank(FeatureStage):
         chosen = rng.random(self.mix.shape).argsort(axis=1) < _MAPS_PER_FILTER
         floor = _LEAST_SPREAD**2
         mix = chosen * rng.standard_normal(chosen.shape) / np.sqrt(covariance.diagonal() + floor)
-        mix /= np.sqrt(np.sum(mix @ covariance * mix, axis=1, keepdims=True) + 1e-2)
+        mix /= np.sqrt(
+            np.sum(mix @ covariance * mix, axis=1, keepdims=True) + _LEAST_RESPONSE_VARIANCE
+        )
         self.mix.copy_(torch.from_numpy(mix))
         self.level.copy_(torch.from_numpy(mix @ mean + rng.standard_normal(len(mix))))
 
@@ -48,8 +50,9 @@ class FilterBank(FeatureStage):
 
     def measure(self, images: Tensor) -> Tensor:
         maps = local_maps(images, self.symmetric)
-        respond = self._compiled_responses if maps.is_cpu else self._responses
-        zones = _zones(*self.shape[:2], self.symmetric)
+        compiled = maps.is_cpu and not torch.compiler.is_exporting()
+        respond = self._compiled_responses if compiled else self._responses
+        zones = _zones(self.shape[0], self.shape[1], self.symmetric)
         means = [respond(maps.index_select(2, zone.to(maps.device))) for zone in zones]
         return torch.stack(means, dim=2).flatten(1)[:, : self.count].sqrt()
 
@@ -69,7 +72,7 @@ class FilterBank(FeatureStage):
         return out
 
 
-@cache
+@cached_tensors
 def _zones(height: int, width: int, symmetric: bool) -> list[Tensor]:
     """The pixels of a central disc, and of the rest, whole or in quarters."""
     y, x = np.meshgrid(*(np.arange(1 - n, n, 2) / n for n in (height, width)), indexing="ij")

@@ -3,11 +3,11 @@
 Blurs are in pixels of a 28 x 28 image, and grow with larger ones.
 """
 
-from functools import cache
-
 import torch
 from torch import Tensor
 from torch.nn import functional
+
+from fedkanecoc.hardware import cached_tensors
 
 _LUMA = (0.299, 0.587, 0.114)
 _SHADE_BLURS, _SHAPE_BLURS = (0, 0.8, 2), (0, 1.5)
@@ -17,7 +17,7 @@ _COLOUR_BLURS = (2, 2.8)
 _FLAT = 1e-4  # a squared slope below this has no direction to speak of
 
 
-@cache
+@cached_tensors
 def count_maps(channels: int, symmetric: bool) -> int:
     return local_maps(torch.zeros(1, 1, 1, channels, device="cpu"), symmetric).shape[1]
 
@@ -63,7 +63,7 @@ def _blurred(x: Tensor, blur: float) -> Tensor:
     return down @ x @ across.T
 
 
-@cache
+@cached_tensors
 def _gaussian(side: int, blur: float, device: torch.device) -> Tensor:
     places = torch.arange(side, device=device) / (blur * max(1, side / 28))
     distances = (places.unsqueeze(1) - places).abs()

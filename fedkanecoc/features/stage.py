@@ -39,7 +39,8 @@ class FeatureStage(nn.Module):
         self.spread.clamp_(self.least_spread())
 
     def forward(self, examples: Tensor) -> Tensor:
-        levels = (self.levels(batch).clamp(0, 255) for batch in self.passes(examples))
+        passes = (examples,) if torch.compiler.is_exporting() else self.passes(examples)
+        levels = (self.levels(batch).clamp(0, 255) for batch in passes)
         return torch.cat([batch.to(torch.uint8) for batch in levels])
 
     def levels(self, examples: Tensor) -> Tensor:

@@ -1,1 +1,1 @@
-"""What is fitted without gradients, from sums over rows: the filters, and the closed form."""
+"""What the server fits from sums alone: features, the closed form, step sizes, calibration."""

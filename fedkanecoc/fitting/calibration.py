@@ -3,16 +3,14 @@
 from dataclasses import replace
 
 import numpy as np
-from scipy.special import log_softmax
 
-from fedkanecoc.models.classifier import Classifier
+from fedkanecoc.models.model import Model
 from fedkanecoc.models.readings import Reading
+from fedkanecoc.queries.evaluation import TEMPERATURES, temperature_losses
 
-TEMPERATURES = 2 ** np.linspace(-5, 5, 81)
 
-
-def calibrate(model: Classifier, reading: Reading, labels: np.ndarray) -> None:
-    """Sets the temperature that makes these labels likeliest (Guo et al. 2017), and keeps the
+def calibrate(model: Model, reading: Reading, labels: np.ndarray) -> None:
+    """Set the temperature that makes these labels likeliest (Guo et al. 2017), and keep the
     percentiles of the confidence, to choose a threshold for referral from."""
     losses = temperature_losses(model.head.class_scores(reading.logits), labels)
     model.spec = replace(model.spec, temperature=best_temperature(losses, len(labels)))
@@ -21,14 +19,7 @@ def calibrate(model: Classifier, reading: Reading, labels: np.ndarray) -> None:
     model.spec = replace(model.spec, confidence_percentiles=tuple(percentiles))
 
 
-def temperature_losses(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Per temperature, the summed surprise at the labels, and at the likeliest other classes."""
-    rows = np.arange(len(labels))
-    others = np.where(labels[:, None] == np.arange(scores.shape[1]), -np.inf, scores).argmax(axis=1)
-    surprises = (-log_softmax(scores / temperature, axis=1) for temperature in TEMPERATURES)
-    return np.array([[each[rows, labels].sum(), each[rows, others].sum()] for each in surprises])
-
-
 def best_temperature(losses: np.ndarray, rows: float) -> float:
-    """As if one more row had been wrong, or a few right ones would lead to certainty."""
+    """Minimise the negative log-likelihood with one made-up error added, so that a small split
+    without errors does not drive the temperature to 0."""
     return float(TEMPERATURES[(losses @ [1, 1 / (rows + 1)]).argmin()])

@@ -5,14 +5,16 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from fedkanecoc.fitting.pooled import PooledRows
-from fedkanecoc.fitting.shard import Shard
+from fedkanecoc.federation.base import Federation
+from fedkanecoc.federation.pooled import PooledRows
+from fedkanecoc.federation.shard import Shard
 from fedkanecoc.fitting.start import fit_filters
-from fedkanecoc.fitting.sums import Ask
-from fedkanecoc.fitting.tally import DISTANCES, distance_counts
 from fedkanecoc.models.classifier import Classifier
 from fedkanecoc.models.familiarity import MOST_TRAITS, Familiarity
+from fedkanecoc.models.model import Model
 from fedkanecoc.models.spec import ModelSpec
+from fedkanecoc.queries.evaluation import DISTANCES, distance_counts
+from fedkanecoc.queries.moments import CountClasses, MeasureTraits
 from fedkanecoc.seeds import generator
 
 _FAMILIAR_SHARE = 0.99  # of the held-out rows
@@ -20,10 +22,10 @@ _WIDEST = 5  # times the usual distance, so that a wild held-out row cannot excu
 _HELD_OUT_EVERY = 4
 
 
-def fit_familiarity(model: Classifier, ask: Ask) -> None:
-    """From the training rows. `set_limit` must follow."""
+def fit_familiarity(model: Model, federation: Federation) -> None:
+    """Fit the mean and covariance of the training rows. `set_limit` must follow."""
     familiarity, measurer = Familiarity(model.spec).to(model.device), model
-    if familiarity.filters:  # a question is about a model's own features
+    if familiarity.filters:  # a query is about a model's own features
         spec = ModelSpec(
             **vars(model.spec.schema),
             codebook=None,
@@ -34,13 +36,15 @@ def fit_familiarity(model: Classifier, ask: Ask) -> None:
         )
         measurer = Classifier(spec, None).to(model.device)
         measurer.features = familiarity.filters
-        fit_filters(measurer, ask, ask("census", measurer, {}), generator(0, "filters"))
-    familiarity.fit(ask("trait_moments", measurer, {})["traits"].cpu())
+        classes = federation.total(CountClasses(), measurer)
+        fit_filters(measurer, federation, classes, generator(0, "filters"))
+    familiarity.fit(federation.total(MeasureTraits(), measurer).products)
     model.spec, model.familiarity = replace(model.spec, has_familiarity=True), familiarity
 
 
-def set_limit(model: Classifier, counts: np.ndarray) -> None:
-    """From the `distance_counts` of held-out rows. The fewer they are, the wider the margin."""
+def set_limit(model: Model, counts: np.ndarray) -> None:
+    """Set how far is too far, from the `distance_counts` of held-out rows. The fewer they are, the
+    wider the margin."""
     assert model.familiarity
     rows, below = counts.sum(), counts.cumsum()
     usual, far = DISTANCES[1 + below.searchsorted([rows / 2, rows * _FAMILIAR_SHARE])]
@@ -48,10 +52,10 @@ def set_limit(model: Classifier, counts: np.ndarray) -> None:
     model.familiarity.limit.copy_(torch.tensor(limit))
 
 
-def fit_familiarity_alone(model: Classifier, examples: np.ndarray) -> None:
+def fit_familiarity_alone(model: Model, examples: np.ndarray) -> None:
     """Both steps from one set of rows, of which some are held out."""
     labels = np.zeros(len(examples), np.int64)
     held_out = np.arange(len(examples))[::_HELD_OUT_EVERY]
     fitted = np.delete(examples, held_out, axis=0) if len(examples) > 1 else examples
-    fit_familiarity(model, PooledRows(fitted, labels[: len(fitted)], workers=1).ask)
+    fit_familiarity(model, PooledRows(fitted, labels[: len(fitted)]))
     set_limit(model, distance_counts(model, Shard(examples, labels, held_out)))

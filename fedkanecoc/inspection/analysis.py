@@ -6,14 +6,14 @@ import numpy as np
 
 from fedkanecoc.inspection.verdicts import verdicts
 from fedkanecoc.metrics import confusion
-from fedkanecoc.models.classifier import Classifier
+from fedkanecoc.models.model import Model
 from fedkanecoc.models.readings import Reading
 
 _REFERRED = np.arange(0, 51, 2) / 100
 _CONFIDENCE_BINS = 10
 
 
-def analyse(model: Classifier, reading: Reading, labels: np.ndarray) -> dict[str, Any]:
+def analyse(model: Model, reading: Reading, labels: np.ndarray) -> dict[str, Any]:
     said = verdicts(model, reading)
     right = said.classes == labels
     surest_first = right[np.argsort(-said.confidence, kind="stable")]

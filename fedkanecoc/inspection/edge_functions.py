@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedkanecoc.models.classifier import Classifier
-from fedkanecoc.models.edges import on_grid
+from fedkanecoc.models.bank import make_bank
+from fedkanecoc.models.model import Model
 
 _POINTS = 65
 
@@ -22,10 +22,15 @@ class Edge(NamedTuple):
 
 
 @torch.no_grad()
-def strongest_edges(model: Classifier, examples: np.ndarray, bit: int, count: int) -> list[Edge]:
-    """Of each layer, the edges whose output varies most over these examples."""
-    x, edges = on_grid(model.inputs(torch.tensor(examples, device=model.device))), []
-    for number, layer in enumerate(model.select(slice(bit, bit + 1)).bank.layers):
+def strongest_edges(model: Model, examples: np.ndarray, bit: int, count: int) -> list[Edge]:
+    """Of each layer, the edges whose output varies most over these examples. A model without a
+    bit bank has none."""
+    if not model.bank:
+        return []
+    x, edges = model.bank_inputs(model.prepare(torch.tensor(examples, device=model.device))), []
+    network = make_bank(model.spec.select([bit]), x.shape[1], None).to(model.device)
+    network.load_state_dict({k: t[bit : bit + 1] for k, t in model.bank.state_dict().items()})
+    for number, layer in enumerate(network.layers):
         edges += _strongest(number, layer, x, count)
         x = layer(x)[0]
     return edges

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import logsumexp
 
-from fedkanecoc.models.classifier import Classifier
+from fedkanecoc.models.model import Model
 
 _SQUARES_ACROSS, _HIDDEN_SHARE = 7, 0.2
 
@@ -24,7 +24,7 @@ class Faithfulness(NamedTuple):
 
 
 class Occlusion:
-    def __init__(self, model: Classifier, background: np.ndarray) -> None:
+    def __init__(self, model: Model, background: np.ndarray) -> None:
         self.model, mean = model, background.mean(axis=0)
         if model.spec.columns:
             self.cover, self.regions = mean, np.arange(len(mean))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fedkanecoc.errors import RunError
-from fedkanecoc.models.classifier import Classifier
+from fedkanecoc.models.model import Model
 from fedkanecoc.models.readings import Reading
 
 
@@ -20,7 +20,7 @@ class Verdicts(NamedTuple):
         return (self.confidence < threshold) | self.doubtful
 
 
-def verdicts(model: Classifier, reading: Reading) -> Verdicts:
+def verdicts(model: Model, reading: Reading) -> Verdicts:
     scores = model.head.class_scores(reading.logits)
     second, best = np.sort(scores, axis=1)[:, -2:].T
     confidence = model.beliefs(reading).max(axis=1)
@@ -29,7 +29,7 @@ def verdicts(model: Classifier, reading: Reading) -> Verdicts:
     )
 
 
-def referral_threshold(model: Classifier, share: float) -> float:
+def referral_threshold(model: Model, share: float) -> float:
     """The confidence below which that share of the validation split fell."""
     if not (percentiles := model.spec.confidence_percentiles):
         raise RunError("refer: this model was not calibrated on a validation split.")

@@ -32,9 +32,10 @@ class PackedLayer:
         used = table[:, :-1] != 0
         taps = used.sum(axis=1).max()
         firsts = used.argmax(axis=1).clip(max=terms - 1 - taps)
+        # Numba compiles a loop for each length of tuple, so these two numbers become constants.
         self.width, self.table = (0,) * lanes, (firsts, table, centres, (0,) * taps)
         self.weights = aligned_zeros(tiles, inputs, slots, lanes)
-        self.moments = aligned_zeros(2 * self.weights.size * adam)
+        self.moments = aligned_zeros(2 * self.weights.size if adam else 0)
         self.scratch = aligned_zeros(max(1, _CACHED_FLOATS // (slots * lanes)), slots, lanes)
         self.y = aligned_zeros(0, tiles * lanes)
         places = np.arange(inputs * slots).reshape(inputs, slots) * lanes

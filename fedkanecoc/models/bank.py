@@ -11,6 +11,8 @@ from torch import Tensor, nn
 from fedkanecoc.models.bspline import BSplineLayer
 from fedkanecoc.models.edges import LinearLayer
 from fedkanecoc.models.radial import FasterLayer, FastLayer
+from fedkanecoc.models.refinement import later_grid
+from fedkanecoc.models.spec import ModelSpec
 
 LAYERS: dict[str, type[BSplineLayer | FastLayer | FasterLayer | LinearLayer]] = {
     "bspline": BSplineLayer,
@@ -50,6 +52,21 @@ class BitBank(nn.Module):
                 layer.load_state_dict({k: torch.tensor(v) for k, v in layer.draw(rng).items()})
 
     def forward(self, x: Tensor) -> Tensor:
+        return self.layer_outputs(x)[-1]
+
+    def layer_outputs(self, x: Tensor) -> list[Tensor]:
+        """Of each layer: rows x (networks * its width)."""
+        outputs = []
         for layer in self.layers:
             x = layer(x)
-        return x.transpose(0, 1).flatten(1)
+            outputs.append(x.transpose(0, 1).flatten(1))
+        return outputs
+
+
+def make_bank(spec: ModelSpec, inputs: int, rng: np.random.Generator | None) -> BitBank:
+    options: dict[str, Any] = {} if spec.kan == "linear" else {"grid": spec.grid}
+    if spec.kan == "bspline":
+        options = {"order": spec.order, "scale": spec.scale, "centred": spec.centred}
+        options |= {"grid": spec.grid << spec.refinements, "later": later_grid(spec)}
+    widths = [inputs, *spec.hidden, spec.logits // spec.networks]
+    return BitBank(spec.networks, widths, rng, spec.kan, **options)

@@ -1,12 +1,11 @@
 """The B-spline KAN layer. Shapes are as in `edges`."""
 
-from functools import cache
-
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from fedkanecoc.hardware import cached_tensors
 from fedkanecoc.models.edges import EdgeLayer, on_grid
 from fedkanecoc.models.splines import bspline_bases
 
@@ -81,7 +80,7 @@ def _terms(x: Tensor, grid: int, order: int, reach: float) -> Tensor:
     return torch.cat([bases, functional.silu(x).unsqueeze(-1)], dim=-1)
 
 
-@cache
+@cached_tensors
 def _tables(
     grid: int, order: int, reach: float, dtype: torch.dtype, device: torch.device
 ) -> tuple[Tensor, Tensor]:

@@ -74,7 +74,7 @@ class EdgeLayer(nn.Module):
             return self.terms(x).flatten(2) @ self.edge_weights().flatten(2).mT
         networks, outputs = self.weight.shape[:2]
         compiled = x.dtype == torch.uint8 and x.is_cpu and self.weight.dtype == torch.float32
-        if compiled and not torch.is_grad_enabled():
+        if compiled and not (torch.is_grad_enabled() or torch.compiler.is_exporting()):
             y = torch.from_numpy(self.packed().forward(x.contiguous().numpy()))
         else:
             y = self.terms(x).flatten(1) @ self.edge_weights().flatten(2).flatten(0, 1).T

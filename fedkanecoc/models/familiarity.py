@@ -1,11 +1,10 @@
 """How far an example lies from the training rows: the Mahalanobis distance of a few traits."""
 
-from functools import cache
-
 import torch
 from torch import Tensor, nn
 
 from fedkanecoc.features.filters import FilterBank
+from fedkanecoc.hardware import cached_tensors
 from fedkanecoc.models.spec import ModelSpec
 from fedkanecoc.seeds import generator
 
@@ -67,6 +66,6 @@ def traits(spec: ModelSpec, levels: Tensor) -> Tensor:
     return levels[:, :MOST_TRAITS].double()
 
 
-@cache
+@cached_tensors
 def _random_signs(columns: int) -> Tensor:
     return torch.tensor(generator(0, "traits").choice([-1.0, 1.0], (columns, MOST_TRAITS)))

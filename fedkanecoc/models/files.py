@@ -6,52 +6,90 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
-from torch import Tensor
 
 from fedkanecoc.errors import RunError
 from fedkanecoc.hardware import standard_torch
+from fedkanecoc.models.architectures import Factory
 from fedkanecoc.models.classifier import Classifier
+from fedkanecoc.models.kinds import build_model
 from fedkanecoc.models.migration import check_format_1, spec_of_format_1, tensors_of_format_1
+from fedkanecoc.models.model import Model
 from fedkanecoc.models.spec import ModelSpec
+from fedkanecoc.tensors import Tensors, copied
 
 FORMAT = 2
 _KEY = "fedkanecoc"  # a single key, because safetensors writes several in random order
+_ROUNDING = 0.01  # of the largest logit: what another machine or version of torch may change
 
 
-def model_bytes(model: Classifier) -> bytes:
-    spec = json.loads(model.spec.to_json())
-    tensors = {name: tensor.cpu() for name, tensor in model.state_dict().items()}
+def model_bytes(model: Model) -> bytes:
+    spec, tensors = json.loads(model.spec.to_json()), copied(model.state_dict())
     header = {"format": FORMAT, "spec": spec, "sha256": _checksum(spec, tensors)}
+    if model.spec.module:
+        header["probe"] = _probe(model).tolist()
     return save(tensors, {_KEY: json.dumps(header)})
 
 
 @standard_torch()
-def load_model(path: str | Path) -> Classifier:
+def load_model(path: str | Path, factory: Factory | None = None) -> Model:
+    """Open a stored model.
+
+    Args:
+        path: A run's `model.safetensors`.
+        factory: The function that built the model, if it was your own.
+    """
     if not Path(path).is_file():
         raise RunError(f"{path} is not a file. A run's model is its model.safetensors.")
     try:
         with safe_open(path, "pt") as file:
             header = json.loads((file.metadata() or {})[_KEY])
-            # Copies, which torch aligns: products round differently at other addresses.
-            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
-        if header["format"] <= FORMAT:
-            return _checked_model(header, tensors)
+            tensors = copied({name: file.get_tensor(name) for name in file.keys()})  # noqa: SIM118
+        if header["format"] > FORMAT:
+            raise RunError(f"{path} has format {header['format']}; upgrade fedkanecoc to open it.")
+        spec, tensors = _checked_contents(header, tensors)
+        if spec.module:
+            return _restored_module(build_model(spec, factory=factory), tensors, header["probe"])
+        return Classifier.from_state_dict(spec, tensors)
+    except RunError:
+        raise
     except (OSError, LookupError, TypeError, ValueError, RuntimeError, SafetensorError) as error:
         raise RunError(f"{path} is not a whole fedkanecoc model: {error}") from error
-    raise RunError(f"{path} has format {header['format']}; upgrade fedkanecoc to open it.")
 
 
-def _checked_model(header: dict[str, Any], tensors: dict[str, Tensor]) -> Classifier:
+def _checked_contents(
+    header: Mapping[str, Any], tensors: Tensors
+) -> tuple[ModelSpec, dict[str, torch.Tensor]]:
     spec = header["spec"]
     if header["format"] == 1 and "sha256" not in header:
         check_format_1(tensors)
         spec, tensors = spec_of_format_1(spec), tensors_of_format_1(tensors)
     elif header["sha256"] != _checksum(spec, tensors):
         raise ValueError("it is damaged, since its contents do not have their checksum")
-    return Classifier.around(ModelSpec.from_json(json.dumps(spec)), tensors)
+    return ModelSpec.from_json(json.dumps(spec)), dict(tensors)
 
 
-def _checksum(spec: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> str:
+def _restored_module(model: Model, tensors: Tensors, probe: list[list[float]]) -> Model:
+    """A module's code is not in the file, so this checks that it still computes the same."""
+    assert model.spec.module
+    changed = f"model: this is not the {model.spec.module.name} that was trained"
+    shapes = {name: tensor.shape for name, tensor in model.state_dict().items()}
+    if shapes != {name: tensor.shape for name, tensor in tensors.items()}:
+        raise RunError(f"{changed}; its layers have other names or sizes.")
+    model.load_state_dict(tensors)
+    if not np.allclose(_probe(model), probe, rtol=0, atol=_ROUNDING * np.abs(probe).max()):
+        raise RunError(f"{changed}; with the same weights it gives other outputs.")
+    return model
+
+
+def _probe(model: Model) -> np.ndarray:
+    """The logits of two fixed, made-up rows."""
+    levels = torch.arange(model.spec.inputs) * torch.tensor([[7], [101]]) % 256
+    return model.on(torch.device("cpu")).logits_of(levels.to(torch.uint8))
+
+
+def _checksum(spec: Mapping[str, Any], tensors: Tensors) -> str:
     return hashlib.sha256(json.dumps(spec).encode() + save(dict(tensors))).hexdigest()

@@ -42,7 +42,8 @@ class RadialLayer(nn.Module):
     def edges(self, x: Tensor) -> Tensor:
         z = functional.layer_norm(x, x.shape[-1:])
         gain, bias = self.norm_gain / self.width, self.norm_bias / self.width
-        if z.ndim == 2 and z.is_cpu and z.dtype == torch.float32 and not z.requires_grad:
+        compiled = z.ndim == 2 and z.is_cpu and z.dtype == torch.float32 and not z.requires_grad
+        if compiled and not torch.compiler.is_exporting():
             from fedkanecoc.kernels.radial import SumOfBumps
 
             return SumOfBumps.apply(z, gain, bias, self.coefficients, self.centres, self.gaussian)

@@ -1,8 +1,11 @@
 """What a model makes of examples that may be framed in several ways, or be of something else."""
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
+from torch import Tensor
+
+Array = TypeVar("Array", np.ndarray, Tensor)
 
 _PRESUMPTION = 1.2  # how much nearer another framing must be, to be taken instead of the first
 _RIVALRY = 1.3  # how much farther one may be, and still cast doubt
@@ -17,10 +20,12 @@ class Reading(NamedTuple):
 
     def discounted(self, probabilities: np.ndarray) -> np.ndarray:
         """Nearly even for the doubtful examples."""
-        even = 1 / probabilities.shape[1]
-        return np.where(
-            self.doubtful[:, None], even + _TRUST * (probabilities - even), probabilities
-        )
+        return np.where(self.doubtful[:, None], towards_even(probabilities), probabilities)
+
+
+def towards_even(probabilities: Array) -> Array:
+    even = 1 / probabilities.shape[1]
+    return even + _TRUST * (probabilities - even)
 
 
 def choose_framing(distances: np.ndarray, classes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,12 +1,23 @@
 """Everything about a model but its weights. The server fixes it for all clients."""
 
 import hashlib
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from math import prod
+from typing import Any, NamedTuple, Self
 
 from fedkanecoc.schema import Schema
+
+
+class ModuleSpec(NamedTuple):
+    """A torch module in a model."""
+
+    name: str  # of a built-in architecture, or `FILE.py:FUNCTION` without the folder
+    seed: int = 0  # of its starting weights
+    options: tuple[tuple[str, Any], ...] = ()  # keyword arguments of its function
+    stem_width: int = 0  # its outputs, if a bit bank reads them; 0 if it gives the logits itself
 
 
 @dataclass(frozen=True)
@@ -26,6 +37,18 @@ class ModelSpec(Schema):
     has_familiarity: bool = False  # whether it knows what its training rows look like
     temperature: float = 1
     confidence_percentiles: tuple[float, ...] = ()  # on the validation split
+    module: ModuleSpec | None = None
+
+    def to_json(self) -> str:
+        values = json.loads(super().to_json())
+        if not self.module:
+            del values["module"]
+        return json.dumps(values)
+
+    @classmethod
+    def from_json(cls, text: str) -> Self:
+        spec = super().from_json(text)
+        return replace(spec, module=ModuleSpec(*spec.module)) if spec.module else spec
 
     @property
     def schema(self) -> Schema:
@@ -36,13 +59,21 @@ class ModelSpec(Schema):
         return self.feature_count or prod(self.shape)
 
     @property
+    def logits(self) -> int:
+        return len(self.codebook[0] if self.codebook else self.class_names)
+
+    @property
     def networks(self) -> int:
+        """The KANs in its bit bank, if it has one."""
         return len(self.codebook[0]) if self.codebook else 1
 
+    @property
+    def blocks(self) -> int:
+        """The parts of the model that are averaged separately."""
+        return 1 if self.module else self.networks
+
     def select(self, bits: Sequence[int]) -> "ModelSpec":
-        """Of a model with only these bits."""
-        if len(bits) == self.networks:
-            return self
+        """The spec of a model with only these bits."""
         codebook = self.codebook and tuple(tuple(row[b] for b in bits) for row in self.codebook)
         erased = tuple(place for place, bit in enumerate(bits) if bit in self.erased)
         return replace(self, codebook=codebook, erased=erased)

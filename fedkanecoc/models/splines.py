@@ -1,10 +1,11 @@
 """B-spline bases on a uniform grid over [-reach, reach], in closed form."""
 
-from functools import cache
 from math import comb, factorial
 
 import torch
 from torch import Tensor
+
+from fedkanecoc.hardware import cached_tensors
 
 
 def bspline_bases(x: Tensor, grid: int, order: int, reach: float = 1) -> Tensor:
@@ -26,7 +27,7 @@ def bspline_bases(x: Tensor, grid: int, order: int, reach: float = 1) -> Tensor:
     return padded[..., order + 1 : cells + 1]
 
 
-@cache
+@cached_tensors
 def cell_polynomials(order: int, dtype: torch.dtype, device: torch.device) -> Tensor:
     """For each power, lowest first, its coefficient in each of a cell's bases.
 

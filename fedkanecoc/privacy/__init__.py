@@ -1,1 +1,1 @@
-"""Differential privacy: bounded sums, their noise, its budget, and the fit made from them."""
+"""Differential privacy: the noise, and the budget that it is paid from."""

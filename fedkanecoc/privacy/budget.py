@@ -1,6 +1,6 @@
 """What a client may spend, and what it has spent.
 
-A Gaussian answer costs (sensitivity / noise)². Costs add up exactly, also when each question
+A Gaussian answer costs (sensitivity / noise)². Costs add up exactly, also when each query
 depends on earlier answers (Dong, Roth and Su, Gaussian differential privacy). Opacus turns their
 total into epsilon.
 """
@@ -21,6 +21,9 @@ _NOTHING = 1e-9  # of a budget: what rounding leaves
 
 @cache
 def budget_for(epsilon: float, delta: float) -> float:
+    """0 for the epsilon 0, which stands for a run that is not private."""
+    if not epsilon:
+        return 0
     mu = brentq(
         lambda mu: _accountant().delta_eps_mu(eps=epsilon, mu=mu) - delta, 1e-9, 100, xtol=1e-15
     )
@@ -34,8 +37,8 @@ def epsilon_of(cost: float, delta: float) -> float:
 
 
 def spend(ledger: Path, budget: float, share: float) -> tuple[float, float]:
-    """Takes a share of what is left, and has that on the disk before it returns. So a question
-    that is asked again is paid for again, and no series of questions passes the budget.
+    """Takes a share of what is left, and has that on the disk before it returns. So a query
+    that is asked again is paid for again, and no series of querys passes the budget.
     Gives the cost, and the total so far."""
     if not 0 < share <= 1:
         raise RunError(f"it was asked for the share {share} of its privacy budget")

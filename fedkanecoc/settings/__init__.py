@@ -1,40 +1,80 @@
 """A run's settings, and what follows from them. `fields` defines each."""
 
 import difflib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
 from pydantic import ValidationError, model_validator
 
+from fedkanecoc import plugins
 from fedkanecoc.errors import RunError
 from fedkanecoc.settings.conflicts import check_together
 from fedkanecoc.settings.values import CheckedFields
+from fedkanecoc.shares import count_outages
 
 FILE_KINDS = {".npz": "npz", ".csv": "table", ".tsv": "table", ".txt": "table"}
-FEWEST_ROBUST_UPDATES = 3  # of two, no rule can tell the bad one
 
 
 class Settings(CheckedFields):
     """A whole run. Names are kebab-case outside Python. Build it with `Settings.parse`."""
 
     @classmethod
-    def parse(cls, values: Mapping[str, Any]) -> Self:
-        """Check kebab-case `values`, naming every setting that is wrong."""
+    def parse(cls, values: Mapping[str, Any], own: Collection[str] = ()) -> Self:
+        """Check kebab-case `values`, naming every setting that is wrong. `own` names the settings
+        that users' functions declare."""
+        known = setting_names()
+        problems = [_unknown(name, [*known, *own]) for name in values if name not in {*known, *own}]
+        checked = {name: value for name, value in values.items() if name in known}
+        extra = {name.replace("-", "_"): values[name] for name in own if name in values}
         try:
-            return cls.model_validate(values)
+            settings = cls.model_validate(checked | extra)
         except ValidationError as invalid:
-            raise RunError("\n".join(_explain(error) for error in invalid.errors())) from None
+            problems += [_explain(error) for error in invalid.errors()]
+        if problems:
+            raise RunError("\n".join(problems))
+        return settings
+
+    @classmethod
+    def stored(cls, values: Mapping[str, Any]) -> Self:
+        """From `to_dict`, whose own settings were checked when the run began."""
+        return cls.parse(values, own=[name for name in values if name not in setting_names()])
 
     def to_dict(self) -> dict[str, Any]:
-        return self.model_dump(by_alias=True)
+        values = self.model_dump(by_alias=True)
+        return {name.replace("_", "-"): value for name, value in values.items()}
+
+    @property
+    def own(self) -> dict[str, Any]:
+        """The settings that users' functions declare, by their Python names."""
+        return dict(self.model_extra or {})
+
+    def options_of(self, function: Any) -> dict[str, Any]:
+        """The keyword arguments to call a user's function with."""
+        defaults = plugins.declared_options(function)
+        return {name: self.own.get(name, default) for name, default in defaults.items()}
 
     @property
     def data(self) -> str:
-        """The kind of `dataset`: digits, medmnist, nodes, npz, table or folder."""
-        if not (path := Path(self.dataset)).is_absolute():
+        """The kind of `dataset`: digits, medmnist, nodes, python, npz, table or folder."""
+        if plugins.is_reference(self.dataset):
+            return "python"
+        if not Path(self.dataset).is_absolute():
             return self.dataset if self.dataset in ("digits", "nodes") else "medmnist"
-        return FILE_KINDS.get(path.suffix.lower(), "folder")
+        return FILE_KINDS.get(Path(self.dataset).suffix.lower(), "folder")
+
+    @property
+    def partition_kind(self) -> str:
+        """The name of a built-in partition, or else csv or python."""
+        if plugins.is_reference(self.partition):
+            return "python"
+        return "csv" if Path(self.partition).is_absolute() else self.partition
+
+    @property
+    def module(self) -> str:
+        """The torch module that the model has, if any."""
+        return self.stem if self.model == "kan" else self.model
 
     @property
     def data_name(self) -> str:
@@ -60,12 +100,13 @@ class Settings(CheckedFields):
 
     @property
     def attacked_bits(self) -> tuple[int, ...]:
-        return tuple(int(bit) for bit in self.attack_bits.split(",") if bit)
+        bits = "" if self.why_unused("attack-bits") else self.attack_bits
+        return tuple(int(bit) for bit in bits.split(",") if bit)
 
     @property
     def convex(self) -> bool:
         """Whether the logits are linear in the coefficients."""
-        return self.kan in ("bspline", "linear") and not self.hidden
+        return self.kan in ("bspline", "linear") and not self.hidden and not self.module
 
     @property
     def closed_form(self) -> bool:
@@ -79,11 +120,12 @@ class Settings(CheckedFields):
     def outages(self, asked: int) -> tuple[int, int]:
         """Of so many clients, how many are made to drop out, and how many to fail in all. One is
         always left."""
-        drops, absent = self.dropout, self.dropout + self.stragglers
-        return min(round(drops * asked), asked - 1), min(round(absent * asked), asked - 1)
+        return count_outages(asked, self.dropout, self.stragglers)
 
     def why_unused(self, name: str) -> str | None:
         """The other setting, if any, that leaves the one called `name` without effect."""
+        if name not in setting_names():
+            return None if name.replace("-", "_") in self.own else "no part of this run declares it"
         reasons = (condition(self) for condition in describe(name)["conditions"])
         return next(filter(None, reasons), None)
 
@@ -97,7 +139,7 @@ class Settings(CheckedFields):
         return {
             name: value
             for name, value in self.to_dict().items()
-            if describe(name)["group"] != "Machine"
+            if name not in setting_names() or describe(name)["group"] != "Machine"
             if name not in ("preset", "data-dir", "timeout") and not self.why_unused(name)
         }
 
@@ -111,12 +153,9 @@ class Settings(CheckedFields):
         return self
 
 
-def sample_size(clients: int, participation: float) -> int:
-    return max(1, round(participation * clients))
-
-
-def setting_names() -> list[str]:
-    return [str(field.alias) for field in Settings.model_fields.values()]
+@cache
+def setting_names() -> tuple[str, ...]:
+    return tuple(str(field.alias) for field in Settings.model_fields.values())
 
 
 def describe(name: str) -> dict[str, Any]:
@@ -135,8 +174,9 @@ def _explain(error: Mapping[str, Any]) -> str:
     message: str = error["msg"].removeprefix("Value error, ").removeprefix("Input ")
     if not error["loc"]:
         return f"{message}."
-    name = str(error["loc"][0])
-    if error["type"] == "extra_forbidden":
-        close = difflib.get_close_matches(name.lower(), setting_names(), n=1)
-        return f"{name}: no such setting." + (f" Did you mean {close[0]}?" if close else "")
-    return f"{name} = {error['input']!r}: {message}."
+    return f"{error['loc'][0]} = {error['input']!r}: {message}."
+
+
+def _unknown(name: str, known: list[str]) -> str:
+    close = difflib.get_close_matches(name.lower(), known, n=1)
+    return f"{name}: no such setting." + (f" Did you mean {close[0]}?" if close else "")

@@ -22,4 +22,6 @@ def either(first: Condition, second: Condition) -> Condition:
 
 
 def _state(settings: Any, name: str) -> str:
-    return f"{name.replace('_', '-')} is {getattr(settings, name)}"
+    name = name.removesuffix("_kind")
+    value = getattr(settings, name)
+    return f"{name.replace('_', '-')} is {'empty' if value == '' else value}"

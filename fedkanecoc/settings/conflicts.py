@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from fedkanecoc.data.catalogue import SIZES
+from fedkanecoc.catalogue import SIZES
 
 if TYPE_CHECKING:
     from fedkanecoc.settings import Settings
@@ -11,19 +11,24 @@ if TYPE_CHECKING:
 def check_together(settings: "Settings") -> None:
     if settings.data == "medmnist" and settings.image_size not in SIZES:
         raise ValueError("image-size: should be 28, 64, 128 or 224 for a MedMNIST set")
-    if settings.scale and settings.kan == "bspline" and settings.mode == "federated":
+    kan = settings.kan if settings.model == "kan" else ""
+    if settings.scale and kan == "bspline" and settings.mode == "federated":
         raise ValueError(
             "scale: not possible in federated mode, because averaging a scale and its "
             "coefficients separately does not average the splines"
         )
-    if settings.kan in ("fast", "faster") and settings.grid == 1:
+    if kan in ("fast", "faster") and settings.grid == 1:
         raise ValueError(f"grid: kan = {settings.kan} needs at least 2 centres")
-    if settings.kan in ("fast", "faster") and 1 in settings.hidden_widths:
+    if kan in ("fast", "faster") and 1 in settings.hidden_widths:
         raise ValueError(f"hidden: the layer norm of kan = {settings.kan} erases a width of 1")
+    if settings.dp_epsilon and settings.module:
+        raise ValueError("dp-epsilon: only the closed form is private, and a torch module has none")
+    if settings.strategy == "fednova" and settings.robust:
+        raise ValueError("aggregator: fednova is itself a way of combining the updates")
     if settings.strategy == "oneshot" and not settings.convex:
         raise ValueError(
-            "strategy: oneshot needs a single layer of B-splines or lines, so an empty hidden "
-            "and kan = bspline or linear"
+            "strategy: oneshot needs a single layer of B-splines or lines, so model = kan, "
+            "kan = bspline or linear, and no hidden or stem"
         )
     if settings.dp_epsilon and (settings.mode, settings.strategy) != ("federated", "oneshot"):
         raise ValueError("dp-epsilon: only mode = federated with strategy = oneshot is private")

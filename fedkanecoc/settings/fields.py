@@ -6,7 +6,13 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from fedkanecoc.settings.conditions import Condition, either, unless, when
 
-STRATEGIES = ("fedavg", "fedavgm", "fedadam", "fedyogi", "fedprox", "scaffold", "oneshot")
+STRATEGIES = (
+    *("fedavg", "fedavgm", "fedadam", "fedyogi", "fedprox", "scaffold"),
+    *("fedlc", "moon", "fednova", "oneshot"),
+)
+MODULES = ("mlp", "cnn", "resnet18")
+DRAWN_PARTITIONS = ("dirichlet", "iid", "classes", "quantity")
+CODEBOOKS = ("designed", "random", "one-vs-all")
 
 
 def _setting(group: str, text: str, *conditions: Condition, **limits: Any) -> Any:
@@ -21,7 +27,9 @@ _ALONE = when("mode", "centralized", "local")
 _STEPS = unless("strategy", "oneshot")
 _ROUNDS = _FEDERATED, _STEPS
 _ECOC = when("head", "ecoc")
-_BSPLINE = when("kan", "bspline")
+_KAN = when("model", "kan")
+_BANK = _KAN, when("stem", "")  # whose bits share nothing that is trained
+_BSPLINE = _KAN, when("kan", "bspline")
 _TABLE = when("data", "table", "nodes")
 _FOLDER = when("data", "folder", "nodes")
 _IMAGES = unless("data", "table")
@@ -31,10 +39,15 @@ _TAMPERED = *_ROUNDS, unless("attackers", 0), unless("attack", "flip-labels")
 _FLOWER = when("engine", "flower")
 
 
+def _strategy(*names: str) -> Condition:
+    """One of these, or a user's own, which may read any setting."""
+    return unless("strategy", *(name for name in STRATEGIES if name not in names))
+
+
 class Fields(BaseModel):
     model_config = ConfigDict(
         frozen=True,
-        extra="forbid",
+        extra="allow",  # the settings that users' functions declare
         allow_inf_nan=False,
         validate_default=True,
         alias_generator=lambda name: name.replace("_", "-"),
@@ -51,8 +64,9 @@ class Fields(BaseModel):
 
     dataset: Annotated[str, _setting("Data",
         "A single-label 2D MedMNIST set; digits, which needs no download; or the path of your own "
-        "npz file, image folder or CSV table. In a deployment, the server's own test data, or "
-        "nodes if it has none.")] = "bloodmnist"
+        "npz file, image folder or CSV table; or FILE.py:FUNCTION that gives arrays or a torch "
+        "Dataset. In a deployment, the server's own test data, or nodes if it has none."
+        )] = "bloodmnist"
     data_dir: Annotated[str, _setting("Data",
         "Folder of the MedMNIST files. If empty, FEDKANECOC_DATA_DIR, else ~/.medmnist.")] = ""
     image_size: Annotated[int, _setting("Data",
@@ -87,13 +101,14 @@ class Fields(BaseModel):
         "split.", unless("data", "medmnist"), ge=0, lt=2**63)] = 0
 
     clients: Annotated[int, _setting("Clients",
-        "How many clients share the training rows.", _SHARDED, unless("partition", "natural"),
+        "How many clients share the training rows.", _SHARDED,
+        unless("partition_kind", "natural", "csv"),
         ge=1, le=100_000)] = 10
-    partition: Annotated[Literal["dirichlet", "iid", "classes", "quantity", "natural"], _setting(
-        "Clients",
-        "How rows are split: each class by one Dirichlet draw, evenly at random, a few classes "
-        "per client, in Dirichlet-drawn sizes, or by site, which is the default for data with "
-        "sites.", _SHARDED)] = "dirichlet"
+    partition: Annotated[str, _setting("Clients",
+        "How rows are divided among the clients. dirichlet: each class by one Dirichlet draw. iid: "
+        "evenly at random. classes: a few classes each. quantity: in Dirichlet-drawn sizes. "
+        "natural: by site, the default for data with sites. Or your own, as FILE.csv or "
+        "FILE.py:FUNCTION.", _SHARDED)] = "dirichlet"
     alpha: Annotated[float, _setting("Clients",
         "The Dirichlet concentration. Smaller is more skewed.",
         _SHARDED, when("partition", "dirichlet", "quantity"), ge=1e-9, le=1e12)] = 0.1
@@ -123,7 +138,7 @@ class Fields(BaseModel):
     attack_scale: Annotated[float, _setting("Faults",
         "By how much they enlarge it.", *_TAMPERED, gt=0, le=1e12)] = 10.0
     attack_bits: Annotated[str, _setting("Faults",
-        "The bits that they corrupt, such as 0,3. If empty, all.", *_TAMPERED)] = ""
+        "The bits that they corrupt, such as 0,3. If empty, all.", *_TAMPERED, *_BANK)] = ""
 
     dp_epsilon: Annotated[float, _setting("Privacy",
         "Differential privacy for each training record, in all that leaves a client. If 0, none. "
@@ -132,10 +147,19 @@ class Fields(BaseModel):
         "Its delta, which should be below 1 over the number of records.",
         unless("dp_epsilon", 0), ge=1e-12, le=1e-3)] = 1e-5
 
+    model: Annotated[str, _setting("Model",
+        f"kan, {', '.join(MODULES)}, or FILE.py:FUNCTION that takes (shape, outputs) and gives a "
+        "torch module. All but kan bring other defaults; see the manual's page on models.")] = "kan"
+    stem: Annotated[str, _setting("Model",
+        "A module that is trained under the KANs, named as for model. If empty, none.", _KAN)] = ""
+    stem_width: Annotated[int, _setting("Model",
+        "The outputs of that module.", _KAN, unless("stem", ""), ge=1, le=20_000)] = 32
     head: Annotated[Literal["ecoc", "softmax"], _setting("Model",
-        "One KAN per code bit, or the vanilla KAN with a logit per class.")] = "ecoc"
-    codebook: Annotated[Literal["designed", "random", "one-vs-all"], _setting("Model",
-        "Codewords as far apart as possible, the paper's coin flips, or a bit per class.",
+        "A logit per bit of an error-correcting output code (ECOC), or a logit per class. Under "
+        "ecoc, each bit has a KAN of its own.")] = "ecoc"
+    codebook: Annotated[str, _setting("Model",
+        "The codeword of each class. designed: as far apart as possible. random: the paper's coin "
+        "flips. one-vs-all: a bit per class. Or your own, as FILE.csv or FILE.py:FUNCTION.",
         _ECOC)] = "designed"
     bits: Annotated[int, _setting("Model",
         "The length of a codeword. If 0, two bits per class.", _ECOC, ge=0, le=1024)] = 0
@@ -143,46 +167,56 @@ class Fields(BaseModel):
         "Weigh each bit by its confidence, up to a bound or without one, or threshold it as the "
         "paper does.", _ECOC)] = "bounded"
     features: Annotated[Literal["filters", "pixels"], _setting("Model",
-        "What the KANs read: a frozen filter bank that they share, or raw pixels.",
+        "What the network reads: a frozen bank of image filters, or raw pixels.",
         _IMAGES)] = "filters"
     feature_count: Annotated[int, _setting("Model",
         "How many features the filter bank gives.", _IMAGES, when("features", "filters"),
         ge=1, le=20_000)] = 640
     kan: Annotated[Literal["bspline", "fast", "faster", "linear"], _setting("Model",
         "Edge functions: B-splines, FastKAN's Gaussians, FasterKAN's tanh bumps, or straight "
-        "lines as a control.")] = "bspline"
+        "lines as a control.", _KAN)] = "bspline"
     hidden: Annotated[str, _setting("Model",
-        "The hidden widths of each KAN, such as 5 or 5,5. If empty, a single layer.")] = ""
+        "The hidden widths of each KAN, such as 5 or 5,5. If empty, a single layer.",
+        _KAN)] = ""
     grid: Annotated[int, _setting("Model",
         "Spline intervals on [-1, 1]; for fast and faster, the number of centres. If 0, it is 4, "
         "or 16 where the closed form ties pixels in rings.",
-        unless("kan", "linear"), ge=0, le=1000)] = 0
+        _KAN, unless("kan", "linear"), ge=0, le=1000)] = 0
     order: Annotated[int, _setting("Model",
-        "The degree of the splines: 1 is linear, 3 is cubic.", _BSPLINE, ge=1, le=20)] = 2
+        "The degree of the splines: 1 is linear, 3 is cubic.", *_BSPLINE, ge=1, le=20)] = 2
     scale: Annotated[bool, _setting("Model",
         "Give each spline the paper's separate learned factor. Such splines cannot be averaged.",
-        _BSPLINE, _ALONE)] = False
+        *_BSPLINE, _ALONE)] = False
     centred: Annotated[bool, _setting("Model",
-        "Take from each basis its mean over the grid, which steadies training.", _BSPLINE)] = True
+        "Take from each basis its mean over the grid, which steadies training.",
+        *_BSPLINE)] = True
 
     start: Annotated[Literal["closed-form", "random"], _setting("Training",
         "The weights before the first step: the least-squares fit, which a single layer has, or "
         "random ones.",
-        _STEPS, when("kan", "bspline", "linear"), when("hidden", ""))] = "closed-form"
+        _STEPS, *_BANK, when("kan", "bspline", "linear"), when("hidden", ""))] = "closed-form"
     rounds: Annotated[int, _setting("Training",
         "Federated rounds.", *_ROUNDS, ge=1, le=1_000_000)] = 60
+    evaluate_every: Annotated[int, _setting("Training",
+        "Measure the validation scores and the training loss in every Nth round, and in the last.",
+        *_ROUNDS, ge=1, le=1_000_000)] = 1
     local_epochs: Annotated[int, _setting("Training",
-        "Passes of a client over its shard in each round.", *_ROUNDS, ge=1, le=10_000)] = 1
+        "Passes of a client over its shard in each round.", *_ROUNDS, when("local_steps", 0),
+        ge=1, le=10_000)] = 1
+    local_steps: Annotated[int, _setting("Training",
+        "Optimiser steps of each client in a round, in place of whole passes. If 0, local-epochs.",
+        *_ROUNDS, ge=0, le=1_000_000)] = 0
     epochs: Annotated[int, _setting("Training",
         "Passes over the rows.", _ALONE, _STEPS, ge=1, le=1_000_000)] = 30
     batch_size: Annotated[int, _setting("Training",
         "Rows per step.", _STEPS, ge=1, le=1_000_000)] = 64
     optimizer: Annotated[Literal["auto", "adam", "sgd"], _setting("Training",
         "A client starts it afresh each round. auto is sgd for a single layer of B-splines or "
-        "lines, else adam.", _STEPS)] = "auto"
+        "lines, and for a torch module in a federation; else adam.", _STEPS)] = "auto"
     learning_rate: Annotated[float | Literal["auto"], _setting("Training",
-        "The step size at the start. auto is 0.001 for adam; for sgd, 300 over the number of "
-        "inputs up to 0.5, or after the closed form what the loss's curvature allows.",
+        "The step size at the start. For KANs, auto is 0.001 under adam; under sgd, 300 over the "
+        "number of inputs up to 0.5, or after the closed form what the loss's curvature allows. "
+        "The manual's page on models has a torch module's.",
         _STEPS)] = "auto"
     schedule: Annotated[Literal["cosine", "constant"], _setting("Training",
         "Whether the learning rate falls towards 0 over the rounds or epochs.", _STEPS)] = "cosine"
@@ -196,8 +230,9 @@ class Fields(BaseModel):
         _STEPS)] = False
 
     strategy: Annotated[str, _setting("Server",
-        f"One of {', '.join(STRATEGIES)}, or your own as module:function. oneshot is the closed "
-        "form alone, in any mode.", either(_FEDERATED, when("strategy", "oneshot")))] = "fedavgm"
+        f"One of {', '.join(STRATEGIES)}, or your own as FILE.py:FUNCTION. oneshot is the closed "
+        "form alone, in any mode. fedlc adds --fedlc-tau, and moon --moon-mu and "
+        "--moon-temperature.", either(_FEDERATED, when("strategy", "oneshot")))] = "fedavgm"
     aggregator: Annotated[
         Literal["mean", "median", "trimmed-mean", "krum", "multi-krum", "clipped-mean"],
         _setting("Server", "How each bit's updates are combined. All but mean withstand bad "
@@ -208,26 +243,29 @@ class Fields(BaseModel):
     weighting: Annotated[Literal["per-step", "balance", "examples"], _setting("Server",
         "A client's weight for a bit: its rows per step; those times p (1 - p), with p its share "
         "of ones; or its rows, as in plain FedAvg.",
-        *_ROUNDS, when("aggregator", "mean"))] = "per-step"
+        *_ROUNDS, when("aggregator", "mean"), unless("strategy", "fednova"))] = "per-step"
     server_momentum: Annotated[float | Literal["auto"], _setting("Server",
         "Momentum on the change that each round makes. auto is 0.9 for fedavgm, fedadam and "
-        "fedyogi, or less after the closed form, and 0 for the others.", *_ROUNDS)] = "auto"
+        "fedyogi; less after the closed form, and 0.6 for a torch module under fedavgm. For "
+        "other strategies it is 0.", *_ROUNDS)] = "auto"
     server_rate: Annotated[float | Literal["auto"], _setting("Server",
-        "The server's step size under fedadam and fedyogi. auto is 0.1, or 0.001 after the closed "
-        "form.",
-        *_ROUNDS, unless("strategy", "fedavg", "fedavgm", "fedprox", "scaffold"))] = "auto"
+        "The server's step size under fedadam and fedyogi. auto is 0.1; 0.001 after the closed "
+        "form, and 0.005 for a torch module.",
+        *_ROUNDS, _strategy("fedadam", "fedyogi"))] = "auto"
+    fedopt_form: Annotated[Literal["flower", "paper"], _setting("Server",
+        "Whose formulas fedadam and fedyogi follow: Flower's, or those of Reddi et al., which have "
+        "no bias correction.", *_ROUNDS, when("strategy", "fedadam", "fedyogi"))] = "flower"
     proximal_mu: Annotated[float, _setting("Server",
         "How hard fedprox pulls a client towards the server's model.",
-        *_ROUNDS, unless("strategy", "fedavg", "fedavgm", "fedadam", "fedyogi", "scaffold"),
-        ge=0, le=1e6)] = 0.01
+        *_ROUNDS, _strategy("fedprox"), ge=0, le=1e6)] = 0.01
     bit_share: Annotated[float, _setting("Server",
         "The share of the bits that a client gets, trains and sends back in a round; at least "
-        "one.", *_ROUNDS, _ECOC, gt=0, le=1)] = 1.0
+        "one.", *_ROUNDS, _ECOC, *_BANK, gt=0, le=1)] = 1.0
     upload: Annotated[Literal["float32", "float16"], _setting("Server",
         "The type of the numbers in a round's updates.", *_ROUNDS)] = "float32"
     refine_after: Annotated[str, _setting("Server",
         "The rounds after which the server halves the spline intervals, such as 10,20.",
-        *_ROUNDS, _BSPLINE)] = ""
+        *_ROUNDS, *_BSPLINE, *_BANK)] = ""
 
     engine: Annotated[Literal["inprocess", "flower"], _setting("Machine",
         "Threads of this process, or a private Flower SuperLink with Ray.")] = "inprocess"
@@ -237,6 +275,8 @@ class Fields(BaseModel):
         "Where to train. auto takes a GPU if there is one.")] = "auto"
     tensorboard: Annotated[bool, _setting("Machine",
         "Also log each round or epoch for TensorBoard, in the run folder.")] = False
+    write_shards: Annotated[bool, _setting("Machine",
+        "Also write shards.csv, which has the client of each training row.", _SHARDED)] = False
     ray_address: Annotated[str, _setting("Machine",
         "HOST:PORT of a Ray cluster that this machine is a node of. If empty, a private Ray is "
         "started.", _FLOWER)] = ""

@@ -10,8 +10,8 @@ from typing import Any, Literal, get_origin
 from pydantic import field_validator
 
 from fedkanecoc import plugins
-from fedkanecoc.data.catalogue import catalogue, supported_names
-from fedkanecoc.settings.fields import STRATEGIES, Fields
+from fedkanecoc.catalogue import catalogue, supported_names
+from fedkanecoc.settings.fields import CODEBOOKS, DRAWN_PARTITIONS, MODULES, STRATEGIES, Fields
 
 MAX_DEPTH, MAX_WIDTH, MAX_REFINEMENTS = 20, 10_000, 8
 
@@ -31,8 +31,10 @@ class CheckedFields(Fields):
     def _is_known_dataset(cls, name: str) -> str:
         if name.lower() in ("digits", "nodes", *supported_names()):
             return name.lower()
-        # A full path may be another machine's.
-        if name and ((path := Path(os.path.expanduser(name))).is_absolute() or path.exists()):
+        if plugins.is_reference(name):
+            return plugins.locate(name)
+        path = Path(os.path.expanduser(name))
+        if name and (path.is_absolute() or path.exists()):  # a full path may be another machine's
             return os.path.abspath(path)
         if name.lower() in catalogue():
             raise ValueError("multi-label and 3D sets are not supported")
@@ -72,23 +74,35 @@ class CheckedFields(Fields):
     @field_validator("ray_address")
     @classmethod
     def _is_host_and_port(cls, address: str) -> str:
-        if address and not (
-            (match := re.fullmatch(r"[\w.-]+:(\d+)", address)) and int(match[1]) < 2**16
-        ):
+        match = re.fullmatch(r"[\w.-]+:(\d+)", address)
+        if address and not (match and int(match[1]) < 2**16):
             raise ValueError("should be HOST:PORT, as given to ray start")
         return address
 
     @field_validator("strategy")
     @classmethod
     def _is_known_strategy(cls, name: str) -> str:
-        if ":" in name:
-            return plugins.locate(name)
-        if name.lower() not in STRATEGIES:
-            raise ValueError(
-                f"unknown; choose from {', '.join(STRATEGIES)}, or module:function. "
-                "Robust rules go in aggregator"
-            )
-        return name.lower()
+        return _choice_or_own(name, STRATEGIES, advice=". Robust rules go in aggregator")
+
+    @field_validator("model")
+    @classmethod
+    def _is_known_model(cls, name: str) -> str:
+        return _choice_or_own(name, ("kan", *MODULES))
+
+    @field_validator("stem")
+    @classmethod
+    def _is_known_stem(cls, name: str) -> str:
+        return name and _choice_or_own(name, MODULES)
+
+    @field_validator("partition")
+    @classmethod
+    def _is_known_partition(cls, name: str) -> str:
+        return _choice_or_own(name, (*DRAWN_PARTITIONS, "natural"), may_be_table=True)
+
+    @field_validator("codebook")
+    @classmethod
+    def _is_known_codebook(cls, name: str) -> str:
+        return _choice_or_own(name, CODEBOOKS, may_be_table=True)
 
     @field_validator("server_momentum", mode="before")
     @classmethod
@@ -99,6 +113,20 @@ class CheckedFields(Fields):
     @classmethod
     def _is_a_rate(cls, value: Any) -> float | str:
         return _auto_or_number(value, lambda x: 0 < x <= 1e30, "greater than 0 and at most 1e30")
+
+
+def _choice_or_own(
+    name: str, choices: tuple[str, ...], may_be_table: bool = False, advice: str = ""
+) -> str:
+    """No code is loaded here, since a stored run's settings are read without trusting them."""
+    if name.lower() in choices:
+        return name.lower()
+    if plugins.is_reference(name):
+        return plugins.locate(name)
+    if may_be_table and name.lower().endswith((".csv", ".tsv", ".txt")):
+        return os.path.abspath(os.path.expanduser(name))
+    own = "FILE.csv or FILE.py:FUNCTION" if may_be_table else "FILE.py:FUNCTION"
+    raise ValueError(f"unknown; choose from {', '.join(choices)}, or {own}{advice}")
 
 
 def _auto_or_number(value: Any, allowed: Callable[[float], bool], wanted: str) -> float | str:

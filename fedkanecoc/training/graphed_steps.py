@@ -5,14 +5,15 @@ A step is about a hundred kernels, and Python takes far longer to launch each th
 
 import threading
 from functools import cache
-from typing import NamedTuple
-from weakref import WeakKeyDictionary
+from typing import NamedTuple, cast
+from weakref import WeakKeyDictionary, proxy
 
 import torch
 from torch import Tensor, nn
 
-from fedkanecoc.models.classifier import Classifier
-from fedkanecoc.training.steps import AutogradStepper, Loss
+from fedkanecoc.global_draws import GlobalDraws
+from fedkanecoc.models.model import Model
+from fedkanecoc.training.steps import AutogradStepper, LossTerms
 
 _ROWS = 64  # a short batch is padded to a multiple of this, so that few graphs serve all sizes
 
@@ -30,12 +31,15 @@ class _Recording(NamedTuple):
 class GraphedStepper(AutogradStepper):
     """A graph holds addresses, so all that a step reads is copied into the same tensors."""
 
-    def __init__(self, model: Classifier, loss: Loss, optimizer: str) -> None:
-        super().__init__(model, Loss(*(tensor.clone() for tensor in loss)), optimizer)
+    def __init__(self, model: Model, terms: LossTerms, optimizer: str) -> None:
+        # A proxy, or this stepper would keep its own key in `_steppers` alive.
+        super().__init__(
+            cast(Model, proxy(model)), LossTerms(*(term.clone() for term in terms)), optimizer
+        )
         self.addresses = _addresses(model)
         self.recordings: dict[int, _Recording] = {}
 
-    def step(self, inputs: Tensor, labels: Tensor) -> None:
+    def step(self, inputs: Tensor, labels: Tensor, draws: GlobalDraws) -> None:
         count = len(inputs)
         rows = -(-count // _ROWS) * _ROWS
         if rows not in self.recordings:
@@ -48,8 +52,8 @@ class GraphedStepper(AutogradStepper):
 
     def _record(self, inputs: Tensor) -> _Recording:
         device, graph = inputs.device, torch.cuda.CUDAGraph()
-        batch = inputs, inputs.new_zeros(len(inputs)).long(), inputs.new_zeros(len(inputs)).float()
-        state = [*(weight.data for weight in self.named.values()), *self.state()]
+        labels, shares = inputs.new_zeros(len(inputs)).long(), inputs.new_zeros(len(inputs)).float()
+        state = [*self.weights.values(), *self.state()]
         before = [tensor.clone() for tensor in state]
         # Autograd's own thread would mix other clients' kernels into the recording.
         with (
@@ -57,32 +61,33 @@ class GraphedStepper(AutogradStepper):
             torch.cuda.device(device),
             torch.autograd.set_multithreading_enabled(False),
         ):
-            self.descend(*batch)  # fills the caches, which a recording cannot do
+            # A first step fills the caches, which a recording cannot do.
+            self.descend(self.losses(inputs, labels), labels, shares)
             with torch.cuda.stream(_side_stream(device)):
                 graph.capture_begin(capture_error_mode="relaxed")  # other clients keep training
                 try:
-                    self.descend(*batch)
+                    self.descend(self.losses(inputs, labels), labels, shares)
                 finally:
                     graph.capture_end()
         for tensor, saved in zip(state, before, strict=True):
             tensor.copy_(saved)
-        return _Recording(graph, *batch)
+        return _Recording(graph, inputs, labels, shares)
 
 
-def graphed_stepper(model: Classifier, loss: Loss, optimizer: str) -> GraphedStepper:
+def graphed_stepper(model: Model, terms: LossTerms, optimizer: str) -> GraphedStepper:
     """The model's last one, started afresh: recording takes as long as a hundred steps."""
     stepper = _steppers.get(model)
     wanted = optimizer == "adam", _addresses(model)
-    if not stepper or (bool(stepper.taken), stepper.addresses) != wanted:
-        stepper = _steppers[model] = GraphedStepper(model, loss, optimizer)
-    for kept, given in zip(stepper.loss, loss, strict=True):
+    if not stepper or (bool(stepper.step_counts), stepper.addresses) != wanted:
+        stepper = _steppers[model] = GraphedStepper(model, terms, optimizer)
+    for kept, given in zip(stepper.terms, terms, strict=True):
         kept.copy_(given)
     for tensor in stepper.state():
         tensor.zero_()
     return stepper
 
 
-def _addresses(model: Classifier) -> list[int]:
+def _addresses(model: Model) -> list[int]:
     return [weight.data_ptr() for weight in model.parameters()]
 
 

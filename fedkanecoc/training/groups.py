@@ -5,9 +5,9 @@ from torch import Tensor
 
 from fedkanecoc.errors import RunError
 from fedkanecoc.hardware import threads
-from fedkanecoc.models.classifier import Classifier, check_finite
+from fedkanecoc.models.model import Model, check_finite
 from fedkanecoc.seeds import generator
-from fedkanecoc.state import State
+from fedkanecoc.tensors import Tensors
 from fedkanecoc.training.loop import Recipe, Trainer
 
 # Bits are independent, so groups of them train side by side on the same batches. The size is
@@ -20,22 +20,22 @@ class GroupTrainer:
 
     def __init__(
         self,
-        model: Classifier,
+        model: Model,
         inputs: np.ndarray | Tensor,
         labels: np.ndarray,
         recipe: Recipe,
         workers: int = 1,
     ) -> None:
-        self.model, self.workers, bits = model, workers, model.head.networks
-        size = _BITS_PER_THREAD if model.device.type == "cpu" else bits
-        groups = [model.select(slice(start, start + size)) for start in range(0, bits, size)]
+        self.model, self.workers, blocks = model, workers, range(model.spec.blocks)
+        size = _BITS_PER_THREAD if model.device.type == "cpu" else len(blocks)
+        groups = [model.select(blocks[start : start + size]) for start in blocks[::size]]
         self.trainers = [Trainer(group, inputs, labels, recipe) for group in groups]
 
     def state(self) -> dict[str, Tensor]:
         tensors = [tensor for trainer in self.trainers for tensor in trainer.stepper.state()]
         return {str(number): tensor for number, tensor in enumerate(tensors)}
 
-    def restore(self, state: State) -> None:
+    def restore(self, state: Tensors) -> None:
         own = self.state()
         if {k: t.shape for k, t in own.items()} != {k: t.shape for k, t in state.items()}:
             raise RunError("device: the optimiser's state is that of another kind of device.")
@@ -51,7 +51,7 @@ class GroupTrainer:
         with threads(self.workers) as pool:
             losses = list(pool.map(train, self.trainers))
         try:
-            check_finite(self.model.weights())
+            check_finite(self.model.weights(), range(self.model.spec.blocks))
         except RunError as error:
             raise RunError(f"Epoch {number}: {error}.") from None
-        return float(np.average(losses, weights=[t.model.head.networks for t in self.trainers]))
+        return float(np.average(losses, weights=[t.model.spec.blocks for t in self.trainers]))

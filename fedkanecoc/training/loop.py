@@ -1,7 +1,7 @@
 """The one training loop. A client runs it on its shard; centralized training, on all rows."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,25 +9,26 @@ import torch
 from torch import Tensor
 
 from fedkanecoc.features.symmetries import symmetries
-from fedkanecoc.models.classifier import Classifier, Weights
+from fedkanecoc.models.classifier import Classifier
+from fedkanecoc.models.model import Model, Weights
 from fedkanecoc.training.graphed_steps import graphed_stepper
 from fedkanecoc.training.objectives import Objective
-from fedkanecoc.training.steps import AutogradStepper, Loss, Stepper
+from fedkanecoc.training.steps import AutogradStepper, LossTerms, Stepper
 
 _INPUTS_PER_GATHER = 2**20
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """How to take steps. The defaults are the paper's."""
+    """How to take optimiser steps. The fields are the settings of the same names."""
 
-    optimizer: str = "adam"
-    learning_rate: float = 1e-3
+    optimizer: str
+    learning_rate: float
     schedule: str = "constant"
     batch_size: int = 64
     augment: bool = False
     logit_adjustment: bool = False
-    class_weights: Sequence[float] = ()  # of a row of each class; all 1 if empty
+    class_weights: tuple[float, ...] = ()  # of a row of each class; all 1 if empty
 
     def rate(self, progress: float) -> float:
         """The learning rate once this share of the rounds or epochs is done."""
@@ -36,14 +37,20 @@ class Recipe:
 
 
 class Trainer:
-    """Trains `model` in place, on the device that it is on, from `model.inputs` of the rows.
+    """Trains `model` in place, on the device that it is on.
 
-    A `start` stands in for the model's own weights, which spares a copy of them.
+    Args:
+        model: What to train.
+        inputs: What `model.prepare` makes of the rows.
+        labels: Their class numbers.
+        recipe: How to take steps.
+        objective: What to minimise, if not the model's plain loss.
+        start: Weights to begin from in place of the model's own, which spares a copy of them.
     """
 
     def __init__(
         self,
-        model: Classifier,
+        model: Model,
         inputs: np.ndarray | Tensor,
         labels: np.ndarray,
         recipe: Recipe,
@@ -56,53 +63,64 @@ class Trainer:
         counts = np.bincount(labels, minlength=len(model.spec.class_names))
         weights = np.array(recipe.class_weights or np.ones(len(counts)))
         self.class_counts = weights * counts  # as the loss sees them
-        # With its own label prior added in training, a network need not learn that prior,
-        # which is the part that clients disagree on most.
-        prior = model.head.log_prior(self.class_counts) * recipe.logit_adjustment
-        self.loss = Loss(
-            *(torch.as_tensor(x.astype(np.float32), device=model.device) for x in (prior, weights))
+        offset = np.zeros(model.spec.logits)
+        if recipe.logit_adjustment:
+            # With its own label prior added in training, a network need not learn that prior,
+            # which is the part that clients disagree on most.
+            offset = model.head.log_prior(self.class_counts)
+        self.terms = LossTerms(
+            *(torch.as_tensor(x.astype(np.float32), device=model.device) for x in (offset, weights))
         )
         self.stepper = _fastest_stepper(
-            model, self.loss, recipe.optimizer, objective, start or model.weights()
+            model, self.terms, recipe.optimizer, objective, start or model.weights()
         )
 
-    def epoch(self, rng: np.random.Generator, progress: float = 0, final: bool = False) -> float:
-        """One pass over the rows, in an order drawn from `rng`. Gives the mean loss per bit.
-        A `final` pass need not keep the optimiser's state."""
-        size, rate, left = self.recipe.batch_size, self.recipe.rate(progress), len(self.labels)
+    def epoch(
+        self,
+        rng: np.random.Generator,
+        progress: float = 0,
+        is_last: bool = False,
+        most_steps: int | None = None,
+    ) -> float:
+        """One pass over the rows, in an order drawn from `rng`, cut short after `most_steps`.
+        Gives the mean loss per bit. If `is_last`, the optimiser's state need not be kept."""
+        batch_size, rate = self.recipe.batch_size, self.recipe.rate(progress)
+        rows = left = min(len(self.labels), (most_steps or len(self.labels)) * batch_size)
         total: Tensor | float = 0
-        for inputs, labels in self._shuffled(rng):
+        for inputs, labels in self.shuffled(rng, rows):
             left -= len(labels)
-            total += self.stepper.steps(inputs, labels, size, rate, final and not left)
+            total += self.stepper.steps(inputs, labels, batch_size, rate, rng, is_last and not left)
         self.stepper.finish()
-        return float(total) / len(self.labels) / self.model.head.networks
+        return float(total) / rows / self.model.head.questions
 
-    def _shuffled(self, rng: np.random.Generator) -> Iterator[tuple[Tensor, Tensor]]:
-        """Many batches at a time, since a call costs more than a small batch."""
-        device, size, count = self.model.device, self.recipe.batch_size, len(self.labels)
-        order = torch.as_tensor(rng.permutation(count), device=device)
-        turns = torch.as_tensor(rng.integers(8, size=count), device=device)
-        many = size * max(1, _INPUTS_PER_GATHER // (size * self.inputs.shape[1]))
-        for rows, turn in zip(order.split(many), turns.split(many), strict=True):
-            inputs = self.inputs.index_select(0, rows)
+    def shuffled(self, rng: np.random.Generator, rows: int) -> Iterator[tuple[Tensor, Tensor]]:
+        """So many rows, several batches at a time, since a call costs more than a small batch."""
+        device, batch_size, count = self.model.device, self.recipe.batch_size, len(self.labels)
+        order = torch.as_tensor(rng.permutation(count)[:rows], device=device)
+        turns = torch.as_tensor(rng.integers(8, size=rows), device=device)
+        at_once = batch_size * max(1, _INPUTS_PER_GATHER // (batch_size * self.inputs.shape[1]))
+        for chosen, turn in zip(order.split(at_once), turns.split(at_once), strict=True):
+            inputs = self.inputs.index_select(0, chosen)
             if self.recipe.augment:
                 orders = symmetries(self.model.spec.shape, device)
                 inputs = inputs.gather(1, orders.index_select(0, turn))
-            yield inputs, self.labels[rows]
+            yield inputs, self.labels[chosen]
 
 
 def _fastest_stepper(
-    model: Classifier, loss: Loss, optimizer: str, objective: Objective | None, start: Weights
+    model: Model, terms: LossTerms, optimizer: str, objective: Objective | None, start: Weights
 ) -> Stepper:
-    """The fast steps cannot call an objective: one holds no whole gradient, and one runs no
-    Python."""
-    kan, hidden = model.spec.kan, model.spec.hidden
-    compiled = kan == "bspline" or (kan == "linear" and not hidden)
-    if compiled and not objective and model.device.type == "cpu":
+    """The two fast steppers are for a bit bank under its plain loss. The compiled one never holds a
+    whole gradient, and the recorded one runs no Python, so neither can call an objective."""
+    kan, device = model.spec.kan, model.device.type
+    is_plain_bank = isinstance(model, Classifier) and not objective
+    has_kernels = kan == "bspline" or (kan == "linear" and not model.spec.hidden)
+    if is_plain_bank and has_kernels and device == "cpu":
         from fedkanecoc.training.compiled_steps import CompiledStepper
 
-        return CompiledStepper(model, loss, optimizer, start)
+        assert isinstance(model, Classifier)
+        return CompiledStepper(model, terms, optimizer, start)
     model.set_weights(start)
-    if not objective and model.device.type == "cuda":
-        return graphed_stepper(model, loss, optimizer)
-    return AutogradStepper(model, loss, optimizer, objective)
+    if is_plain_bank and device == "cuda":
+        return graphed_stepper(model, terms, optimizer)
+    return AutogradStepper(model, terms, optimizer, objective)

@@ -1,67 +1,59 @@
-"""What a client adds to its loss, given as a change to each gradient."""
+"""What a client minimises, where that is not the model's plain loss."""
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, ClassVar, NamedTuple
 
-import torch
+import numpy as np
 from torch import Tensor
 
-from fedkanecoc.models.classifier import Weights
+from fedkanecoc.models.model import Model, Weights
 
-if TYPE_CHECKING:
-    from fedkanecoc.settings import Settings
+
+class Batch(NamedTuple):
+    """The rows of one step, and what the model in training makes of them."""
+
+    inputs: Tensor  # what `Model.outputs` takes
+    labels: Tensor
+    logits: Tensor
+    representation: Tensor  # what the model's last layer reads
 
 
 @dataclass
 class Objective:
-    """Made afresh by each client in each round. All weights are those of the bits it trains.
+    """A client makes one afresh in each round. Override `loss`, `correct` or both.
 
-    One that `remembers` keeps tensors like the weights from round to round. It finds its last
-    ones in `own`, and in `mean` those of all clients, weighted by their rows; zeros at first.
+    With `remembers = True`, the client keeps what `memory` gives until its next round. It also
+    sends the server the change, unless `shares_memory = False`.
+
+    Attributes:
+        settings: The run's settings, with your own among them.
+        start: The weights that the server sent.
+        own: What this client remembered last time; zeros at first.
+        mean: The mean of all clients' memories, weighted by their rows; zeros at first.
+        model: The model in training.
+        server_model: The model that the server sent. Do not change it.
+        class_counts: This client's training rows of each class.
     """
 
     remembers: ClassVar[bool] = False
+    shares_memory: ClassVar[bool] = True
 
-    settings: "Settings"
-    start: Weights  # the server's weights
+    settings: Any
+    start: Weights
     own: Weights
     mean: Weights
+    _: KW_ONLY
+    model: Model
+    server_model: Model
+    class_counts: np.ndarray
+
+    def loss(self, batch: Batch) -> Tensor:
+        """The loss of each row. The step is taken on their mean, under the class weights."""
+        return self.model.head.losses(batch.logits, batch.labels)
 
     def correct(self, name: str, weight: Tensor, gradient: Tensor) -> None:
-        """Change `gradient` in place, before a step."""
-        raise NotImplementedError
+        """Change the gradient of one weight tensor in place, before a step."""
 
     def memory(self) -> Weights:
-        """What to remember, after the last step."""
-        raise NotImplementedError
-
-
-class Proximal(Objective):
-    """FedProx (Li et al. 2020): adds `mu / 2 |w - start|^2` to each bit's loss."""
-
-    def correct(self, name: str, weight: Tensor, gradient: Tensor) -> None:
-        gradient.add_(weight - self.start[name], alpha=self.settings.proximal_mu)
-
-
-@dataclass
-class Scaffold(Objective):
-    """SCAFFOLD (Karimireddy et al. 2020): steps along `gradient - own + mean`.
-
-    A client's control variate is its mean gradient of the round. Under SGD that is the paper's
-    option II, and unlike that formula it also holds under Adam.
-    """
-
-    remembers = True
-
-    def __post_init__(self) -> None:
-        self.totals = {name: torch.zeros_like(own) for name, own in self.own.items()}
-        self.calls = 0
-
-    def correct(self, name: str, weight: Tensor, gradient: Tensor) -> None:
-        self.totals[name] += gradient
-        self.calls += 1
-        gradient.sub_(self.own[name]).add_(self.mean[name])
-
-    def memory(self) -> Weights:
-        steps = self.calls // len(self.totals)
-        return {name: total / steps for name, total in self.totals.items()}
+        """What to remember after the last step: tensors shaped like the weights."""
+        raise NotImplementedError("an objective that remembers needs a method memory")

@@ -1,4 +1,4 @@
-"""A step by torch's autograd, for any layer on any device.
+"""An optimiser step by torch's autograd, for any model on any device.
 
 It calls the functional form of Adam: torch's optimiser classes import its compiler, which costs
 every process two seconds and 150 MB.
@@ -6,94 +6,135 @@ every process two seconds and 150 MB.
 
 from typing import NamedTuple, Protocol
 
+import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.modules.batchnorm import _BatchNorm
 from torch.optim.adam import adam
 
-from fedkanecoc.models.classifier import Classifier
-from fedkanecoc.training.objectives import Objective
+from fedkanecoc.global_draws import GlobalDraws
+from fedkanecoc.models.model import Model
+from fedkanecoc.training.objectives import Batch, Objective
 
 BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
 
 
-class Loss(NamedTuple):
+class LossTerms(NamedTuple):
     offset: Tensor  # added to the logits
     class_weights: Tensor
 
 
 class Stepper(Protocol):
     def steps(
-        self, inputs: Tensor, labels: Tensor, size: int, rate: float, final: bool
+        self,
+        inputs: Tensor,
+        labels: Tensor,
+        batch_size: int,
+        rate: float,
+        rng: np.random.Generator,
+        is_last: bool,
     ) -> Tensor | float:
-        """One for each `size` rows, and if `final` none after them. Gives the sum of the rows'
-        losses."""
+        """Take one optimiser step per batch, and give the sum of the rows' losses. `rng` seeds
+        dropout. If `is_last`, the optimiser's state need not be kept."""
 
     def finish(self) -> None:
-        """Bring the model up to date."""
+        """Bring the model up to date, and ready for evaluation."""
 
     def state(self) -> list[Tensor]:
-        """All but the weights that a step changes. Writing to them restores it."""
+        """The optimiser's state. Writing to these tensors restores it."""
 
 
 class AutogradStepper:
     def __init__(
-        self, model: Classifier, loss: Loss, optimizer: str, objective: Objective | None = None
+        self, model: Model, terms: LossTerms, optimizer: str, objective: Objective | None = None
     ) -> None:
-        self.bank, self.head, self.loss, self.objective = model.bank, model.head, loss, objective
-        self.named = dict(model.named_parameters())
-        adapted = list(self.named.values()) if optimizer == "adam" else []
+        self.model, self.terms, self.objective = model, terms, objective
+        self.weights = model.weights()
+        self.parameters = [model.get_parameter(name) for name in self.weights]
+        adapted = self.parameters if optimizer == "adam" else []
         self.moments = [[torch.zeros_like(weight) for weight in adapted] for _ in range(2)]
-        self.taken = [torch.zeros((), device=model.device) for _ in adapted]
+        self.step_counts = [torch.zeros((), device=model.device) for _ in adapted]
         # On the device, so that no step waits for a GPU.
         self.rate, self.total = (torch.zeros((), device=model.device) for _ in range(2))
+        # The gradients of n bits in one block add up to about sqrt(n) times the length of one. With
+        # that divided out, one learning rate suits both heads.
+        self.loss_scale = (model.spec.blocks / model.head.questions) ** 0.5
+        self.batch_norms = [layer for layer in model.modules() if isinstance(layer, _BatchNorm)]
 
-    def steps(self, inputs: Tensor, labels: Tensor, size: int, rate: float, final: bool) -> Tensor:
+    def steps(
+        self,
+        inputs: Tensor,
+        labels: Tensor,
+        batch_size: int,
+        rate: float,
+        rng: np.random.Generator,
+        is_last: bool,
+    ) -> Tensor:
         self.rate.fill_(rate)
         self.total.zero_()
-        for batch, classes in zip(inputs.split(size), labels.split(size), strict=True):
-            self.step(batch, classes)
+        self.model.train()
+        draws = GlobalDraws(rng.spawn(1)[0], self.model.device)
+        for rows, classes in zip(inputs.split(batch_size), labels.split(batch_size), strict=True):
+            if len(classes) == 1:  # a single row has no batch statistics
+                for layer in self.batch_norms:
+                    layer.eval()
+            self.step(rows, classes, draws)
         return self.total.clone()
 
     def finish(self) -> None:
-        """Steps change the model itself."""
+        self.model.eval()
 
     def state(self) -> list[Tensor]:
-        return [*self.moments[0], *self.moments[1], *self.taken, self.total]
+        return [*self.moments[0], *self.moments[1], *self.step_counts, self.total]
 
-    def step(self, inputs: Tensor, labels: Tensor) -> None:
-        self.descend(inputs, labels, self.rate.new_full(labels.shape, 1 / len(labels)))
+    def step(self, inputs: Tensor, labels: Tensor, draws: GlobalDraws) -> None:
+        with draws.seeded():
+            losses = self.losses(inputs, labels)
+        self.descend(losses, labels, self.rate.new_full(labels.shape, 1 / len(labels)))
 
-    def descend(self, inputs: Tensor, labels: Tensor, shares: Tensor) -> None:
-        """On the rows' losses, each times its share."""
-        losses = self.head.losses(self.bank(inputs) + self.loss.offset, labels)
-        loss = losses @ (self.loss.class_weights[labels] * shares)
-        gradients = torch.autograd.grad(loss, list(self.named.values()))
+    def losses(self, inputs: Tensor, labels: Tensor) -> Tensor:
+        logits, representation = self.model.outputs(inputs)
+        logits = logits + self.terms.offset
+        if not self.objective:
+            return self.model.head.losses(logits, labels)
+        losses = self.objective.loss(Batch(inputs, labels, logits, representation))
+        return losses.expand(len(labels))  # a user may give the batch's mean
+
+    def descend(self, losses: Tensor, labels: Tensor, shares: Tensor) -> None:
+        """Step on the sum of the rows' losses, each times its share and its class's weight."""
+        loss = losses @ (self.terms.class_weights[labels] * shares)
+        gradients = torch.autograd.grad(
+            loss * self.loss_scale, self.parameters, allow_unused=True, materialize_grads=True
+        )
         # The fused step reads each gradient's memory in the order of its weight's.
         self._apply([gradient.contiguous() for gradient in gradients])
         self.total.addcdiv_(loss.detach(), shares[0])
 
     @torch.no_grad()
     def _apply(self, gradients: list[Tensor]) -> None:
-        for (name, weight), gradient in zip(self.named.items(), gradients, strict=True):
-            if self.objective:
-                self.objective.correct(name, weight, gradient)
-            if not self.taken:
-                weight.addcmul_(gradient, self.rate, value=-1)
-        if self.taken:
-            means, squares = self.moments
-            adam(
-                list(self.named.values()),
-                gradients,
-                means,
-                squares,
-                [],
-                self.taken,
-                fused=True,
-                amsgrad=False,
-                beta1=BETA1,
-                beta2=BETA2,
-                lr=self.rate,
-                weight_decay=0,
-                eps=EPSILON,
-                maximize=False,
-            )
+        if self.objective:
+            # Autograd may give two parameters one gradient tensor, and `correct` changes it.
+            gradients = [gradient.clone() for gradient in gradients]
+            for (name, weight), gradient in zip(self.weights.items(), gradients, strict=True):
+                self.objective.correct(name, weight, gradient.view_as(weight))
+        if not self.step_counts:
+            for parameter, gradient in zip(self.parameters, gradients, strict=True):
+                parameter.addcmul_(gradient, self.rate, value=-1)
+            return
+        means, squares = self.moments
+        adam(
+            list(self.parameters),
+            gradients,
+            means,
+            squares,
+            [],
+            self.step_counts,
+            fused=True,
+            amsgrad=False,
+            beta1=BETA1,
+            beta2=BETA2,
+            lr=self.rate,
+            weight_decay=0,
+            eps=EPSILON,
+            maximize=False,
+        )

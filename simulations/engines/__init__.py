@@ -1,8 +1,9 @@
-"""What carries the messages between the ServerApp and the ClientApp."""
+"""What runs the clients: threads of this process, or Flower and Ray."""
 
 import importlib
 
 from fedkanecoc.settings import Settings
+from fedkanecoc.settings.fields import DRAWN_PARTITIONS
 from simulations.reports.progress import Reporter
 from simulations.run_folder import RunFolder
 
@@ -10,7 +11,7 @@ from simulations.run_folder import RunFolder
 def start_run(settings: Settings, folder: RunFolder, reporter: Reporter, engine: str = "") -> None:
     """The folder is claimed before the slow imports, so that a run can be resumed from its
     first moments."""
-    if settings.partition == "natural":
+    if settings.partition not in DRAWN_PARTITIONS:
         from fedkanecoc.data.partition import count_clients
 
         settings = count_clients(settings)

@@ -1,15 +1,16 @@
 """The `flower` engine: `flwr run` against a private SuperLink, with the clients on Ray."""
 
+import tempfile
 from collections import deque
-from collections.abc import Iterable, Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
 import tomli_w
 
-from fedkanecoc import __version__
-from fedkanecoc.data.catalogue import fetch
+from fedkanecoc import __version__, plugins
+from fedkanecoc.catalogue import fetch
 from fedkanecoc.errors import RunError
 from fedkanecoc.settings import Settings
 from simulations.engines.cluster import cluster_environment, cluster_nodes
@@ -25,13 +26,15 @@ _APPS = {"serverapp": "simulations.server_app:app", "clientapp": "clients.app:ap
 def run(settings: Settings, folder: RunFolder, reporter: Reporter) -> None:
     options, workers = simulation_options(settings)
     config = settings.to_dict() | {"resume": str(folder.path.absolute())}
-    if address := settings.ray_address:
+    address = settings.ray_address
+    if address:
         config["workers"] = workers  # so that the server keeps that many busy
     if settings.data == "medmnist":  # here, where the user's network settings apply
         fetch(settings.dataset, settings.image_size, Path(settings.data_dir))
     last_lines: deque[str] = deque(maxlen=20)
     with (
-        private_superlink(cluster_environment(address) if address else None) as link,
+        _handed_over(settings) as variables,
+        private_superlink(cluster_environment(address) if address else variables) as link,
         run_app(link, _APPS, config, options) as lines,
     ):
         for line in lines:
@@ -41,6 +44,26 @@ def run(settings: Settings, folder: RunFolder, reporter: Reporter) -> None:
     # `flwr run` exits with 0 whatever happened, so the run folder is the judge.
     if not folder.finished:
         raise RunError(f"Flower stopped before the run was finished:\n{''.join(last_lines)}")
+
+
+@contextmanager
+def _handed_over(settings: Settings) -> Iterator[dict[str, str]]:
+    """The environment in which Flower's processes find the settings' Python objects."""
+    in_memory = [n for n, v in settings.to_dict().items() if str(v).startswith(plugins.IN_MEMORY)]
+    if not in_memory:
+        yield {}
+        return
+    if settings.ray_address:
+        raise RunError(f"{in_memory[0]}: on a cluster it must come from a file, as FILE.py:NAME.")
+    if "strategy" in in_memory:
+        from strategies.parts import make_parts
+
+        # Its objective must be named here, since the clients load it and never call the strategy.
+        trial = settings.model_copy(update={"learning_rate": 1.0, "server_rate": 1.0})
+        plugins.reference_to(make_parts(trial).objective_class)
+    with tempfile.NamedTemporaryFile() as file:
+        plugins.pickle_objects(Path(file.name))
+        yield {plugins.PICKLE_VARIABLE: file.name}
 
 
 def simulation_options(settings: Settings) -> tuple[dict[str, float], int]:

@@ -1,6 +1,6 @@
-"""A Grid whose nodes are calls of a ClientApp on threads: no daemon, no port, no copy.
+"""A Flower Grid whose nodes are calls of a ClientApp on threads, with no daemon and no port.
 
-Threads are enough because torch and the Numba kernels release the interpreter lock.
+It runs a Flower app, ours or yours, as fast as a test needs it.
 """
 
 from collections.abc import Iterable
@@ -15,14 +15,14 @@ from flwr.serverapp import Grid
 from flwr.supercore.run import Run
 from flwr.supercore.task_identity import TaskIdentity
 
-from fedkanecoc import messages as keys
+from fedkanecoc.federation import wire
 
 _run_ids = count(1)
 _PULL_SECONDS = 0.1
 
 
 class LocalGrid(Grid):
-    """Use it in a `with` block, which ends its threads."""
+    """Use it in a `with` block, which ends its threads. `contexts` has each node's, by its id."""
 
     def __init__(self, client_app: ClientApp, clients: int, workers: int) -> None:
         run_id = next(_run_ids)
@@ -31,9 +31,9 @@ class LocalGrid(Grid):
         TaskIdentity.node_id = SUPERLINK_NODE_ID
         self._run = Run.create_empty(run_id)
         self._app = client_app
-        self._contexts = {
+        self.contexts = {
             node: Context(
-                run_id, node, {keys.CLIENT: client, keys.CLIENT_COUNT: clients}, RecordDict(), {}
+                run_id, node, {wire.CLIENT: client, wire.CLIENT_COUNT: clients}, RecordDict(), {}
             )
             for client, node in zip(range(clients), count(SUPERLINK_NODE_ID + 1))
         }
@@ -56,7 +56,7 @@ class LocalGrid(Grid):
         self._run = run
 
     def get_node_ids(self) -> list[int]:
-        return list(self._contexts)
+        return list(self.contexts)
 
     def create_message(
         self,
@@ -91,7 +91,7 @@ class LocalGrid(Grid):
 
     def _call(self, message: Message) -> Message:
         try:
-            return self._app(message, self._contexts[message.metadata.dst_node_id])
+            return self._app(message, self.contexts[message.metadata.dst_node_id])
         except Exception as error:
             return Message(
                 Error(ErrorCode.CLIENT_APP_RAISED_EXCEPTION, str(error) or repr(error)),

@@ -11,7 +11,7 @@ from fedkanecoc.data.splits import Split
 from fedkanecoc.inspection.edge_functions import Edge
 from fedkanecoc.inspection.occlusion import Occlusion
 from fedkanecoc.inspection.verdicts import verdicts
-from fedkanecoc.models.classifier import Classifier
+from fedkanecoc.models.model import Model
 from simulations.reports.charts import chart
 from simulations.reports.templates import render
 
@@ -90,10 +90,12 @@ def _png(pixels: np.ndarray) -> bytes:
     return file.getvalue()
 
 
-def _edge(model: Classifier, edge: Edge) -> tuple[str, Any]:
+def _edge(model: Model, edge: Edge) -> tuple[str, Any]:
     spec, x = model.spec, edge.x
     if edge.layer:
         source = f"hidden {edge.layer}.{edge.source}"
+    elif spec.module:
+        source = f"stem output {edge.source}"
     elif spec.columns:
         source = spec.columns[edge.source]
     elif spec.feature_count:
@@ -109,6 +111,6 @@ def _edge(model: Classifier, edge: Edge) -> tuple[str, Any]:
     unit = "on the grid"
     if spec.kan in ("fast", "faster"):
         unit = "after the layer norm"
-    elif spec.columns and model.features and not edge.layer:
+    elif spec.columns and model.features and not (edge.layer or spec.module):
         x, unit = model.features.off_grid(x, edge.source), "in its own units"
     return f"{source} → {target}", chart({"": (x, edge.y)}, f"input, {unit}")

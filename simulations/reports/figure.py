@@ -13,7 +13,7 @@ from simulations.reports.scores import SCORE_NAMES
 from simulations.sweeps.plan import VARIANT
 from simulations.sweeps.summary import Summary
 
-_STYLE: Any = {
+STYLE: Any = {
     "text.parse_math": False,
     "pdf.fonttype": 42,  # journals refuse matplotlib's default Type 3 fonts
     "axes.spines.top": False,
@@ -32,11 +32,14 @@ def write_figure(summary: Summary, out: Path) -> bool:
     points, x_name, columns = _lay_out(summary)
     if points["panel"].nunique() > _MAX_PANELS:
         return False
-    with rc_context(_STYLE):
-        figure = _draw(summary, points, x_name, columns)
-        figure.savefig(out / "figure.png", dpi=150)
-        figure.savefig(out / "figure.pdf", metadata={"CreationDate": None})
+    with rc_context(STYLE):
+        save_figure(_draw(summary, points, x_name, columns), out / "figure")
     return True
+
+
+def save_figure(figure: Figure, stem: Path) -> None:
+    figure.savefig(stem.with_suffix(".png"), dpi=150)
+    figure.savefig(stem.with_suffix(".pdf"), metadata={"CreationDate": None})
 
 
 def _draw(summary: Summary, points: pd.DataFrame, x_name: str, columns: int) -> Figure:
@@ -87,22 +90,20 @@ def _lay_out(summary: Summary) -> tuple[pd.DataFrame, str, int]:
     series = [axes.pop()] if len(axes) > 1 or axes in ([VARIANT], ["mode"]) else []
     if not axes:  # nothing else for x, so every metric goes there
         x = [SCORE_NAMES[metric].replace(" ", "\n") for metric in scores["metric"]]
-        return scores.assign(panel="", series=_names(scores, series), x=x), "", 1
+        return scores.assign(panel="", series=_names(summary, scores, series), x=x), "", 1
     scores = scores[scores["metric"] == summary.metric]
     across, panels = axes[:1], axes[1:]
     if summary.has_gaps and len(axes) > 1:
         across, panels = [a for a in axes if a != "head"], [a for a in axes if a == "head"]
     nowhere = "all rows" if summary.has_gaps else "any"  # for runs that x has no effect on
     x = ["\n".join(filter(None, place)) or nowhere for place in scores[across].values]
-    points = scores.assign(panel=_names(scores, panels), series=_names(scores, series), x=x)
+    points = scores.assign(
+        panel=_names(summary, scores, panels), series=_names(summary, scores, series), x=x
+    )
     return points, ", ".join(across), scores[panels[-1]].nunique() if len(panels) > 1 else 4
 
 
-def _names(scores: pd.DataFrame, axes: list[str]) -> list[str]:
+def _names(summary: Summary, scores: pd.DataFrame, axes: list[str]) -> list[str]:
     """Each row's values on these axes, as a title."""
-
-    def name(axis: str, text: str) -> str:
-        return text if axis in (VARIANT, "mode") else f"{axis} = {text}"
-
     rows = scores.to_dict("records")
-    return [", ".join(name(axis, row[axis]) for axis in axes if row[axis]) for row in rows]
+    return [summary.plan.title({axis: row[axis] for axis in axes}) for row in rows]

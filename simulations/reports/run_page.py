@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from fedkanecoc import plugins
 from fedkanecoc.metrics import by_class
 from fedkanecoc.settings import Settings
 from simulations.reports.cautions import cautions, left_out_notes
 from simulations.reports.charts import chart
+from simulations.reports.recipe import as_shown, recipe_in_words, used_settings
 from simulations.reports.scores import SCORE_NAMES, cost_of, format_score, start_of
 from simulations.reports.templates import render
 from simulations.run_folder import RunFolder
@@ -42,6 +44,7 @@ def _render(
     if "referred" in analysis:
         line = 100 * np.array(analysis["referred"]), analysis["accuracy_of_the_rest"]
         referral = chart({"": line}, "% referred")
+    used = used_settings(settings, result)
     name = "the nodes' data" if settings.data == "nodes" else settings.data_name
     return render(
         "run",
@@ -59,32 +62,40 @@ def _render(
         by_class=_by_class(np.array(confusion)) if confusion else [],
         confusion=confusion if len(confusion) <= _CLASSES_CONFUSED else [],
         referral=referral,
-        settings=shown_settings(settings),
+        recipe=recipe_in_words(used),
+        settings={name: as_shown(value) for name, value in used.items()},
         **parts,
     )
 
 
-def shown_settings(settings: Settings) -> dict[str, Any]:
-    """Those that had an effect, without this machine's paths."""
-    values = settings.to_dict() | {"dataset": settings.data_name, "data-dir": ""}
-    values["strategy"] = settings.strategy.rpartition("/")[2]
-    return {k: v for k, v in values.items() if v != "" and not settings.why_unused(k)}
-
-
 def _lead(settings: Settings, history: dict[str, list[float]]) -> str:
     unit, steps = next(iter(history.items()))
-    model = "A KAN per code bit" if settings.head == "ecoc" else "One KAN with a logit per class"
+    has_code = settings.head == "ecoc"
+    if settings.model != "kan":
+        logits = "code bit" if has_code else "class"
+        model = f"The module {plugins.short_name(settings.model)} with a logit per {logits}"
+    else:
+        model = "A KAN per code bit" if has_code else "One KAN with a logit per class"
+        model += f", on the stem {plugins.short_name(settings.stem)}" if settings.stem else ""
     if settings.mode == "local":
         return f"{model}. Mean test scores of {len(steps)} clients alone, seed {settings.seed}."
-    where = f", across {settings.clients} clients" * (settings.mode == "federated")
-    return f"{model}{where}. Test scores after {unit} {len(steps)}, seed {settings.seed}."
+    if settings.mode == "federated":
+        model += (
+            f", across {settings.clients} clients under {plugins.short_name(settings.strategy)}"
+        )
+    return f"{model}. Test scores after {unit} {steps[-1]:.0f}, seed {settings.seed}."
 
 
 def _curves(history: dict[str, list[float]]) -> dict[str, Any]:
     unit, steps = next(iter(history.items()))
     scores = {SCORE_NAMES[key]: history[key] for key in ("balanced_accuracy", "accuracy")}
     scores = {name: line for name, line in scores.items() if np.isfinite(line).all()}
-    panels = {"Validation": scores, "Training loss": {"": history["train_loss"]}}
+    loss = "Training loss"
+    if "local_loss" in history:
+        loss = "Training loss of the shared model"
+    elif unit == "round" and len(steps) > 1:  # of format 1
+        loss = "The clients' loss while they train"
+    panels = {"Validation": scores, loss: {"": history["train_loss"]}}
     if "bytes_up" in history:
         panels["Megabytes sent so far"] = {
             way.capitalize(): [total / 1e6 for total in accumulate(history[f"bytes_{way}"])]

@@ -11,6 +11,7 @@ from rich.table import Table
 from simulations.process import discard_output
 from simulations.reports.cautions import cautions
 from simulations.reports.progress import Reporter
+from simulations.reports.recipe import recipe_in_words, used_settings
 from simulations.reports.scores import SCORE_NAMES, cost_of, format_score, start_of
 from simulations.run_folder import RunFolder
 
@@ -84,6 +85,7 @@ def show_result(folder: RunFolder) -> None:
     ]
     show_table([[whose, "Validation", "Test"], *rows])
     console = plain_console()
+    console.print(f"Recipe: {recipe_in_words(used_settings(folder.settings(), result))}.")
     for line in filter(None, [cost_of(result), start_of(result), *cautions(result)]):
         console.print(line)
     if failures := result["failures"]:

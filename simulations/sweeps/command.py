@@ -4,14 +4,15 @@ from collections.abc import Callable
 from pathlib import Path
 
 from fedkanecoc.errors import RunError
+from simulations.reports.curves import write_curves
 from simulations.reports.figure import write_figure
 from simulations.reports.progress import Reporter
 from simulations.reports.sweep_page import write_sweep_page
-from simulations.reports.tables import text_table, write_tables
+from simulations.reports.tables import Tables
 from simulations.reports.terminal import plain_console, progress_bar, show_table
 from simulations.sweeps.plan import Cell, Plan
 from simulations.sweeps.runner import data_hashes, run_cells, sweep_folder, unfinished
-from simulations.sweeps.summary import summarize
+from simulations.sweeps.summary import Summary, summarize
 
 
 def carry_out(plan: Plan, out: Path | None, gaps: bool = False) -> None:
@@ -28,18 +29,27 @@ def carry_out(plan: Plan, out: Path | None, gaps: bool = False) -> None:
             )
             failures = _runner(cells)(cells, out, reporter)
         if summary := summarize(plan, out, gaps):
-            write_tables(summary, out)
-            if not (has_figure := write_figure(summary, out)):
-                reporter.note("There is no figure, because it would have too many panels.")
-            write_sweep_page(plan, summary, out, has_figure)
-            show_table(text_table(summary, (summary.metric,)), summary.caption)
-            plain_console().print(f"Results: {out}")
+            _report(summary, out)
     if failures:
         name, reason = next(iter(failures.items()))
         raise RunError(
             f"{len(failures)} of {len(plan.runs)} cells failed and are not in the summary; the "
             f"same command tries them again. The first was {name}: {reason}"
         )
+
+
+def _report(summary: Summary, out: Path) -> None:
+    tables, console = Tables(summary), plain_console()
+    tables.write(out)
+    figures = write_curves(summary, out)
+    if write_figure(summary, out):
+        figures.append("figure")
+    else:
+        console.print("There is no figure, because it would have too many panels.")
+    write_sweep_page(tables, figures, out)
+    headline = tables.scores([summary.metric])
+    show_table(headline.rows, "\n".join([headline.caption, *headline.notes]))
+    console.print(f"Results: {out}")
 
 
 def _runner(cells: list[Cell]) -> Callable[[list[Cell], Path, Reporter], dict[str, str]]:

@@ -5,7 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 from fedkanecoc.errors import RunError
-from fedkanecoc.settings import sample_size
+from fedkanecoc.settings import Settings
+from fedkanecoc.shares import sample_size
 from simulations.sweeps.plan import Cell, Plan, make_plan
 
 _SEEDS = [0, 1, 2]
@@ -27,7 +28,13 @@ def make_comparison(
     vary = {"seed": _SEEDS} | vary | {axis: vary.get(axis, values) for axis, values in axes.items()}
     shared = {name: value for name, value in document.items() if name != "scale"}
     plan = make_plan("compare", shared | {"vary": vary}, flags, seeds)
-    plan = replace(plan, cells=[_on_equal_terms(cell) for cell in plan.cells])
+    only_federated = shared | {"vary": vary | {"mode": ["federated"]}}
+    twins = {
+        c.place_but_mode: c.settings for c in make_plan("", only_federated, flags, seeds).cells
+    }
+    plan = replace(
+        plan, cells=[_on_equal_terms(cell, twins[cell.place_but_mode]) for cell in plan.cells]
+    )
     # Centralized cells that differ only in federated settings share a run, and so its epochs.
     if len({(cell.name, cell.settings.epochs) for cell in plan.cells}) > len(plan.runs):
         raise RunError(
@@ -37,13 +44,17 @@ def make_comparison(
     return plan
 
 
-def _on_equal_terms(cell: Cell) -> Cell:
-    settings, clients = cell.settings, cell.settings.clients
-    if settings.partition == "natural":
-        from fedkanecoc.data.partition import count_clients
+def _on_equal_terms(cell: Cell, federated: Settings) -> Cell:
+    from fedkanecoc.data.datasets import load_dataset
+    from fedkanecoc.data.partition import count_clients, make_shards
 
-        clients = count_clients(settings.model_copy(update={"mode": "federated"})).clients
-    sampled = sample_size(clients, settings.participation)
-    passes = settings.rounds * settings.local_epochs * sampled / clients
+    federated = count_clients(federated)
+    per_round: float = federated.local_epochs
+    if federated.local_steps:
+        sizes = list(map(len, make_shards(load_dataset(federated).train, federated)))
+        trained = (federated.local_steps * min(size, federated.batch_size) for size in sizes)
+        per_round = sum(trained) / sum(sizes)
+    sampled = sample_size(federated.clients, federated.participation)
+    passes = federated.rounds * per_round * sampled / federated.clients
     equal = {"epochs": max(1, round(passes)), "scale": False}  # a federation can have no scale
-    return Cell(cell.place, settings.model_copy(update=equal))
+    return replace(cell, settings=cell.settings.model_copy(update=equal))

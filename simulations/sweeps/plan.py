@@ -11,36 +11,48 @@ from math import prod
 from pathlib import Path
 from typing import Any
 
+from fedkanecoc import plugins
 from fedkanecoc.errors import RunError
-from fedkanecoc.settings import Settings
+from fedkanecoc.settings import Settings, setting_names
 from simulations.configuration import PRESETS, preset_names, read_source, read_toml, resolve
 from simulations.reports.scores import SCORE_NAMES
 
 SWEEP_PRESETS = PRESETS / "sweeps"
 VARIANT = "variant"
 MAX_CELLS = 20_000
+SUMMARY_COLUMNS = ("parameters", "metric", "score", "mean", "sd", "n", "gap", "axis", "baseline")
 
 
 @dataclass(frozen=True)
 class Cell:
-    """One run. `place` is its value on each of the sweep's axes."""
+    """One run. `place` is its value on each of the sweep's axes. On the `named_axes`, such as the
+    variants, a value is the name of a group of settings."""
 
     place: dict[str, Any]
     settings: Settings
+    named_axes: frozenset[str] = frozenset()
 
     @cached_property
     def labels(self) -> dict[str, str]:
         """`place` as text; empty on an axis that has no effect on this run."""
-        return {
-            axis: "" if axis != VARIANT and self.settings.why_unused(axis) else _text(value)
-            for axis, value in self.place.items()
-        }
+        return {axis: self.text(axis) if self.has_effect(axis) else "" for axis in self.place}
+
+    def text(self, axis: str) -> str:
+        return self.place[axis] if axis in self.named_axes else _as_label(self.place[axis])
+
+    @property
+    def place_but_mode(self) -> tuple[Any, ...]:
+        """The same for the centralized, federated and local run of one comparison."""
+        return tuple(value for axis, value in self.place.items() if axis != "mode")
+
+    def has_effect(self, axis: str) -> bool:
+        return axis in self.named_axes or not self.settings.why_unused(axis)
 
     @cached_property
     def name(self) -> str:
         """Of its folder. Cells that differ only in settings without effect share one."""
         parts = (
-            text if axis == VARIANT else f"{axis}-{text}"
+            text if axis in self.named_axes else f"{axis}-{text}"
             for axis, text in self.labels.items()
             if text
         )
@@ -70,8 +82,15 @@ class Plan:
         return [
             f"{name} has no effect, because {self.cells[0].settings.why_unused(name)}."
             for name in (*self.shared, *self.axes)
-            if name != VARIANT and all(cell.settings.why_unused(name) for cell in self.runs)
+            if not any(cell.has_effect(name) for cell in self.runs)
         ]
+
+    def title(self, labels: Mapping[str, str]) -> str:
+        """Some of a cell's labels, in words."""
+        plain = {*self.cells[0].named_axes, "mode", "model", "strategy"}
+        return ", ".join(
+            text if axis in plain else f"{axis} = {text}" for axis, text in labels.items() if text
+        )
 
     def default_folder(self) -> Path:
         """The same for the same command, which therefore goes on where it stopped."""
@@ -97,48 +116,92 @@ def make_plan(
     seeds: int | None = None,
     only: Sequence[str] = (),
 ) -> Plan:
-    """Flags beat a variant's settings, which beat `[vary]`'s, which beat the top level's."""
+    """Flags beat a variant's settings, which beat `[vary]`'s, which beat the top level's. Under
+    `[vary]`, an axis is a setting's list of values, or a table of named groups of settings."""
     shared = dict(document)
     metric = shared.pop("metric", "balanced_accuracy")
     if metric not in list(SCORE_NAMES):
         raise RunError(f"metric = {metric!r}: choose from {', '.join(SCORE_NAMES)}.")
-    vary = _table(shared.pop("vary", {}), "vary", list, "a list of values, like grid = [3, 5]")
-    variants = _table(shared.pop("variants", {}), "variants", dict, "a table of settings")
-    for key, value in shared.items():
-        if isinstance(value, list) and key not in ("hidden", "refine-after", "attack-bits"):
-            raise RunError(f"{key}: a list of values to try belongs under [vary].")
+    vary = _table(
+        shared.pop("vary", {}), "vary", list | dict, "a list of values, like grid = [3, 5]"
+    )
+    named = {axis: groups for axis, groups in vary.items() if isinstance(groups, dict)}
+    lists = {axis: values for axis, values in vary.items() if axis not in named}
+    _check_axes(shared, lists, named)
+    variants = _groups(shared.pop("variants", {}), "variants", lists)
     if unknown := set(only) - set(variants):
         raise RunError(f"variant: no {min(unknown)!r} here; choose from {list(variants)}.")
-    for label, own in variants.items():
-        if clash := own.keys() & {*vary, "seed"}:
-            raise RunError(f"{min(clash)}: it is varied, so the variant {label!r} cannot set it.")
+    if variants:
+        named[VARIANT] = {
+            label: variants[label] for label in variants if label in (only or variants)
+        }
     if seeds and "seed" in flags:
         raise RunError("seeds: give either --seed or --seeds.")
 
-    axes = {axis: values for axis, values in vary.items() if axis not in flags}
+    axes = {axis: list(values) for axis, values in (vary | named).items() if axis not in flags}
     shared |= flags
     seed_values = axes.pop("seed", [shared.pop("seed", 0)])
-    if variants:
-        axes[VARIANT] = [label for label in variants if label in (only or variants)]
-    axes["seed"] = range(seeds) if seeds else seed_values
-    if (size := prod(map(len, axes.values()))) > MAX_CELLS:
+    axes["seed"] = list(range(seeds)) if seeds else seed_values
+    size = prod(map(len, axes.values()))
+    if size > MAX_CELLS:
         raise RunError(f"The sweep would have {size:,} cells; the limit is {MAX_CELLS:,}.")
-
-    cells = []
-    for values in product(*axes.values()):
-        place = dict(zip(axes, values, strict=True))
-        varied = {axis: value for axis, value in place.items() if axis in (*vary, "seed")}
-        settings = resolve(shared | varied | variants.get(place.get(VARIANT, ""), {}) | dict(flags))
-        cells.append(Cell(place | {axis: settings.to_dict()[axis] for axis in varied}, settings))
+    places = [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
+    cells = _cells(places, shared, named, flags)
     _check_distinct(cells)
     return Plan(name, metric, shared, cells)
 
 
-def _table(table: Any, name: str, kind: type, wanted: str) -> dict[str, Any]:
+def _cells(
+    places: list[dict[str, Any]],
+    shared: Mapping[str, Any],
+    named: Mapping[str, Mapping[str, Any]],
+    flags: Mapping[str, Any],
+) -> list[Cell]:
+    """A setting of a user's own need be declared in only some of the cells."""
+    cells: list[Cell] = []
+    given: set[str] = set()
+    declared: set[str] = set()
+    for place in places:
+        varied = {axis: value for axis, value in place.items() if axis not in named}
+        values = {**shared, **varied}
+        for axis in named:
+            values |= named[axis][place[axis]]
+        settings = resolve(values | dict(flags), spare=values.keys())
+        checked = settings.to_dict()
+        given |= values.keys()
+        declared |= checked.keys()
+        place = place | {axis: checked[axis] for axis in varied if axis in checked}
+        cells.append(Cell(place, settings, frozenset(named)))
+    Settings.parse(dict.fromkeys(sorted(given - declared)), declared - set(setting_names()))
+    return cells
+
+
+def _check_axes(
+    shared: Mapping[str, Any], lists: Mapping[str, Any], named: Mapping[str, Any]
+) -> None:
+    for key, value in shared.items():
+        if isinstance(value, list) and key not in ("hidden", "refine-after", "attack-bits"):
+            raise RunError(f"{key}: a list of values to try belongs under [vary].")
+    for axis, groups in named.items():
+        if axis in (*setting_names(), VARIANT, *SUMMARY_COLUMNS):
+            raise RunError(f"vary: {axis!r} is taken, so give this table of groups another name.")
+        _groups(groups, f"vary.{axis}", lists)
+
+
+def _groups(table: Any, name: str, lists: Mapping[str, Any]) -> dict[str, Any]:
+    """Named groups of settings."""
+    for label, group in _table(table, name, dict, "a table of settings").items():
+        if clash := group.keys() & {*lists, "seed"}:
+            raise RunError(f"{min(clash)}: it is varied, so the variant {label!r} cannot set it.")
+    return table
+
+
+def _table(table: Any, name: str, kind: Any, wanted: str) -> dict[str, Any]:
     if not isinstance(table, dict):
         raise RunError(f"{name}: should be a table, under the line [{name}].")
     for key, value in table.items():
-        if not key.strip() or not isinstance(value, kind) or value == []:
+        is_empty_axis = name == "vary" and not value
+        if not key.strip() or not isinstance(value, kind) or is_empty_axis:
             raise RunError(f"{name}: {key!r} should be a name with {wanted}.")
     return table
 
@@ -154,5 +217,7 @@ def _check_distinct(cells: list[Cell]) -> None:
         places.add(place)
 
 
-def _text(value: Any) -> str:
-    return str(value).lower() if isinstance(value, bool) else str(value) or "none"
+def _as_label(value: Any) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    return plugins.short_name(str(value)) or "none"

@@ -133,7 +133,7 @@ def _start(
     # user's own `clients.py` in the working folder first.
     os.environ["PYTHONSAFEPATH"] = "1"
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["simulations.engines.inprocess", __name__])
+    context.set_forkserver_preload(["simulations.experiment", __name__])
     news, outlet = context.Pipe(duplex=False)
     process = context.Process(target=_run_cell, args=(settings, folder, gpu, outlet))
     with outlet:

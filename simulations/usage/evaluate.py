@@ -11,6 +11,7 @@ from fedkanecoc.data.splits import Split, independent_counts
 from fedkanecoc.inspection.qualifications import is_at_chance, missing_classes, other_scores
 from fedkanecoc.inspection.verdicts import Verdicts, referral_threshold, verdicts
 from fedkanecoc.metrics import score
+from fedkanecoc.models.architectures import Factory
 from simulations.reports.cautions import cautions
 from simulations.reports.scores import SCORE_NAMES, format_score
 from simulations.reports.terminal import plain_console, show_table
@@ -19,9 +20,14 @@ from simulations.usage.selection import select_rows
 
 
 def evaluate(
-    path: Path, flags: Mapping[str, Any], split: str | None, refer: float | None, as_json: bool
+    path: Path,
+    flags: Mapping[str, Any],
+    split: str | None,
+    refer: float | None,
+    as_json: bool,
+    factory: Factory | None = None,
 ) -> None:
-    model = open_model(path)
+    model = open_model(path, factory)
     rows = select_rows(run_of(path), model.spec, flags, split)
     reading, names = model.read(rows.framings), model.spec.class_names
     said, probabilities = verdicts(model, reading), model.probabilities(reading.logits)

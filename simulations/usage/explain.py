@@ -11,7 +11,8 @@ from fedkanecoc.data.unlabelled import read_inputs
 from fedkanecoc.errors import RunError
 from fedkanecoc.inspection.edge_functions import strongest_edges
 from fedkanecoc.inspection.occlusion import Occlusion
-from fedkanecoc.models.classifier import Classifier
+from fedkanecoc.models.architectures import Factory
+from fedkanecoc.models.model import Model
 from fedkanecoc.seeds import generator
 from simulations.reports.explanation_page import explanation_page
 from simulations.reports.terminal import plain_console, show_table
@@ -23,12 +24,17 @@ _EDGES, _ROWS = 9, 256  # of each layer; behind the class maps, and again behind
 
 
 def explain(
-    path: Path, inputs: Sequence[Path], flags: Mapping[str, Any], bit: int, out: Path | None
+    path: Path,
+    inputs: Sequence[Path],
+    flags: Mapping[str, Any],
+    bit: int,
+    out: Path | None,
+    factory: Factory | None = None,
 ) -> None:
-    model = open_model(path)
-    if bit >= (networks := model.head.networks):
+    model = open_model(path, factory)
+    if bit >= model.head.questions:
         raise RunError(
-            f"bit: this model has the bits 0 to {networks - 1}."
+            f"bit: this model has the bits 0 to {model.head.questions - 1}."
             if model.spec.codebook
             else "bit: the softmax head has no bits."
         )
@@ -61,7 +67,7 @@ def explain(
     plain_console().print(f"Explanation: {out.absolute()}")
 
 
-def _best_framing(model: Classifier, framings: np.ndarray) -> np.ndarray:
+def _best_framing(model: Model, framings: np.ndarray) -> np.ndarray:
     return framings[:, 0] if framings.shape[1] == 1 else model.read(framings).examples
 
 

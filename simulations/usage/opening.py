@@ -4,22 +4,23 @@ from pathlib import Path
 
 from fedkanecoc.data.datasets import file_sha256
 from fedkanecoc.errors import RunError
-from fedkanecoc.models.classifier import Classifier
+from fedkanecoc.models.architectures import Factory
 from fedkanecoc.models.files import load_model
+from fedkanecoc.models.model import Model
 from simulations.run_folder import MODEL, RunFolder
 
 
-def open_model(path: Path) -> Classifier:
+def open_model(path: Path, factory: Factory | None = None) -> Model:
     """From a run folder, or from a model file."""
     if not path.exists():
         raise RunError(f"There is no {path}.")
     if not path.is_dir():
-        return load_model(path)
+        return load_model(path, factory)
     if not (path / MODEL).exists():
         if own := sorted(path.glob("model-*.safetensors")):
             raise RunError(f"{path} has a model per client. Name one, such as {own[0]}.")
         raise RunError(f"{path} has no {MODEL}, so it is not the folder of a finished run.")
-    model = load_model(path / MODEL)
+    model = load_model(path / MODEL, factory)
     if RunFolder(path).finished and not run_of(path):
         raise RunError(f"{path / MODEL} is damaged or replaced: it is not the run's model.")
     return model

@@ -9,13 +9,20 @@ import numpy as np
 
 from fedkanecoc.data.unlabelled import read_inputs
 from fedkanecoc.inspection.verdicts import referral_threshold, verdicts
+from fedkanecoc.models.architectures import Factory
 from simulations.process import discard_output
 from simulations.spreadsheet import write_rows
 from simulations.usage.opening import open_model
 
 
-def predict(path: Path, inputs: Sequence[Path], refer: float | None, out: Path | None) -> None:
-    model = open_model(path)
+def predict(
+    path: Path,
+    inputs: Sequence[Path],
+    refer: float | None,
+    out: Path | None,
+    factory: Factory | None = None,
+) -> None:
+    model = open_model(path, factory)
     threshold = None if refer is None else referral_threshold(model, refer)
     names, framings = read_inputs(inputs, model.spec)
     said = verdicts(model, model.read(framings))

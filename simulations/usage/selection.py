@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fedkanecoc.data.catalogue import schema_for
+from fedkanecoc.catalogue import schema_for
 from fedkanecoc.data.copies import number_copies
 from fedkanecoc.data.datasets import Dataset, file_sha256, load_dataset
 from fedkanecoc.data.images import framings
@@ -42,6 +42,11 @@ def select_rows(
     given = Settings.parse(flags)
     if run and ("dataset" not in flags or _is_the_runs(run, spec, flags)):
         settings = run.settings(flags)
+        if settings.data == "python" and "dataset" not in flags:
+            raise RunError(
+                f"The run's data came from {settings.data_name}, and a stored run never runs code "
+                "by itself. Name the data with --dataset."
+            )
         return _own_split(_own_dataset(run, spec, settings), split or "test", settings)
     if "dataset" not in flags:
         raise RunError("A model file has no data of its own. Name some with --dataset.")

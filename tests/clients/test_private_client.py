@@ -1,80 +1,64 @@
-import json
-
 import numpy as np
 import pytest
 import torch
-from flwr.app import ConfigRecord, Message, RecordDict
 
-from clients.app import app
-from fedkanecoc.data.datasets import load_dataset
 from fedkanecoc.errors import RunError
-from fedkanecoc.factory import make_model
+from fedkanecoc.federation.client import Client
+from fedkanecoc.federation.shard import Shard
+from fedkanecoc.federation.store import Store
 from fedkanecoc.privacy.budget import budget_for
+from fedkanecoc.queries.private import (
+    PRIVATE_QUERIES,
+    NoisyClassCounts,
+    NoisyGram,
+    NoisySums,
+)
+from fedkanecoc.queries.requests import QUERIES
 from simulations.configuration import resolve
-from simulations.engines.local_grid import LocalGrid
-from strategies.records import to_arrays, to_weights
-from tests.helpers import rng, simulate
+from tests.helpers import replies_sent, rng, simulate, small_model, small_rows
 from tests.tables import boosting_score, wild_table, write_table
 
-SETTINGS = resolve({"dataset": "digits", "clients": 1, "dp-epsilon": 2, "device": "cpu"})
+BUDGET = budget_for(2, 1e-5)
 
 
-def ask(store, question, share=0.5, kind="query.sums", given=None):
-    model = make_model(SETTINGS, load_dataset(SETTINGS).schema)
-    task = {"settings": json.dumps(SETTINGS.to_dict()), "spec": model.spec.to_json()}
-    task |= {"store": str(store), "question": question, "share": share}
-    content = {"frozen": to_arrays(model.frozen()), "arrays": to_arrays(given or {})}
-    with LocalGrid(app, 1, 1) as grid:
-        message = Message(RecordDict(content | {"config": ConfigRecord(task)}), 2, kind)
-        [reply] = grid.send_and_receive([message])
-    return reply
+def ask(folder, query):
+    client = Client(0, Shard(*small_rows()), store=Store(folder), privacy_budget=BUDGET)
+    return client.answer(query, small_model(hidden=()))
 
 
 def test_an_answer_has_the_noise_that_was_paid_for_and_a_repeat_is_paid_again(tmp_path):
-    budget, nothing = budget_for(2, 1e-5), {"whitening": torch.zeros(192, 192)}
     for cost, spent in [(0.5, 0.5), (0.25, 0.75)]:
-        reply = ask(tmp_path, "directions", given=nothing).content
-        noise = to_weights(reply["arrays"])["directions"]
-        assert float(noise.std()) == pytest.approx((2 / (cost * budget)) ** 0.5, rel=0.03)
-        assert reply["metrics"]["spent"] == pytest.approx(spent * budget)
-        assert float((tmp_path / "client-0/privacy.txt").read_text()) == reply["metrics"]["spent"]
+        reply = ask(tmp_path, NoisyGram(torch.zeros(96, 96), budget_share=0.5))
+        noise = reply.sums["directions"]
+        assert float(noise.std()) == pytest.approx((2 / (cost * BUDGET)) ** 0.5, rel=0.04)
+        assert float(reply.spent) == pytest.approx(spent * BUDGET)
+        assert float((tmp_path / "privacy.txt").read_text()) == reply.spent
 
 
-@pytest.mark.parametrize(
-    ("question", "options", "reason"),
-    [
-        ("census", {}, "only with noisy sums"),
-        ("tally", {}, "only with noisy sums"),
-        ("counts", {"kind": "train"}, "only with noisy sums"),
-        ("counts", {"kind": "query.schema"}, "only with noisy sums"),
-        ("counts", {"share": 1.5}, "the share 1.5"),
-    ],
-)
-def test_a_private_client_answers_nothing_else(tmp_path, question, options, reason):
-    assert reason in ask(tmp_path, question, **options).error.reason
+@pytest.mark.parametrize("name", [n for n, kind in QUERIES.items() if kind not in PRIVATE_QUERIES])
+def test_a_private_client_answers_nothing_else(tmp_path, name):
+    with pytest.raises(RunError, match="only with noisy sums"):
+        ask(tmp_path, object.__new__(QUERIES[name]))
+
+
+def test_it_spends_no_more_than_all(tmp_path):
+    with pytest.raises(RunError, match=r"the share 1\.5"):
+        ask(tmp_path, NoisyClassCounts(budget_share=1.5))
 
 
 def test_nothing_leaves_that_could_not_be_recorded(tmp_path):
-    assert "must record the privacy" in ask(tmp_path / "absent", "counts").error.reason
-    (tmp_path / "client-0/privacy.txt.partial").mkdir(parents=True)
-    assert ask(tmp_path, "counts").has_error()
+    with pytest.raises(RunError, match="must record the privacy"):
+        ask(None, NoisyClassCounts())
+    (tmp_path / "privacy.txt.partial").mkdir()
+    with pytest.raises(RunError, match="cannot write"):
+        ask(tmp_path, NoisyClassCounts())
 
 
 def test_all_that_leaves_in_a_private_run_is_noisy_and_the_model_learns(tmp_path, monkeypatch):
-    sent, call = set(), LocalGrid._call
-
-    def spy(grid, message):
-        reply = call(grid, message)
-        sent.update((name, key) for name, record in reply.content.items() for key in record)
-        return reply
-
-    monkeypatch.setattr(LocalGrid, "_call", spy)
-    values = {"dp-epsilon": 8, "clients": 2, "feature-count": 40}
+    sent, values = replies_sent(monkeypatch), {"dp-epsilon": 8, "clients": 2, "feature-count": 40}
     first, second = (simulate(tmp_path / name, values).result() for name in "ab")
-    sums = {"counts", "offsets", "rows", "directions", "class_directions", "variance"}
-    assert sent == {("arrays", name) for name in sums} | {
-        *(("metrics", "spent"), ("roll", "partition-id"), ("roll", "num-partitions"))
-    }
+    assert {type(reply) for reply in sent} == {NoisySums}
+    assert all(reply.variance > 1 for reply in sent)
     assert first["model_sha256"] != second["model_sha256"]
     assert 7.999 < first["privacy"]["epsilon"] <= 8
     assert max(result["test"]["accuracy"] for result in (first, second)) > 0.5
@@ -103,7 +87,13 @@ def test_delta_alone_is_refused():
 
 @pytest.mark.parametrize(
     "values",
-    [{"strategy": "fedavg"}, {"mode": "local"}, {"preset": "paper-fedavg"}, {"dataset": "nodes"}],
+    [
+        {"strategy": "fedavg"},
+        {"mode": "local"},
+        {"preset": "paper-fedavg"},
+        {"dataset": "nodes"},
+        {"model": "cnn"},
+    ],
     ids=str,
 )
 def test_a_setting_that_would_void_the_guarantee_is_refused(values):

@@ -9,9 +9,10 @@ from scipy.stats import multivariate_normal
 from sklearn.linear_model import Ridge
 
 from fedkanecoc.errors import RunError
+from fedkanecoc.federation.pooled import PooledRows
 from fedkanecoc.fitting import ridge
-from fedkanecoc.fitting.pooled import PooledRows
 from fedkanecoc.models.classifier import Classifier
+from fedkanecoc.queries.normal_equations import SumNormalEquations
 from tests.helpers import fitted, inputs_of, rng, small_model, small_rows
 
 IMAGES, _ = small_rows(400)
@@ -34,8 +35,8 @@ def single_layer(**spec):
 
 
 def sums_of(model, weights=(1, 1, 1, 1)):
-    given = {"class_weights": torch.tensor(weights, dtype=torch.float64)}
-    return PooledRows(IMAGES, LABELS, 1).ask("products", model, given)
+    query = SumNormalEquations(torch.tensor(weights, dtype=torch.float64))
+    return PooledRows(IMAGES, LABELS).total(query, model)
 
 
 @pytest.mark.parametrize(
@@ -113,6 +114,6 @@ def test_an_equidistant_code_predicts_exactly_as_one_vs_all():
 
 def test_sums_that_no_rows_could_give_are_refused():
     sums = sums_of(single_layer())
-    sums["gram.0"].mul_(-1e3)
+    sums.gram["0"].mul_(-1e3)
     with pytest.raises(RunError, match="no closed form"):
         ridge.solve(sums)

@@ -1,7 +1,9 @@
+from functools import partial
 from itertools import combinations, combinations_with_replacement
 
 import numpy as np
 import pytest
+import scipy.special
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
@@ -9,12 +11,14 @@ from scipy.spatial.distance import cdist, pdist
 from scipy.special import log_expit
 
 from fedkanecoc.codes.codebooks import make_codebook
-from fedkanecoc.codes.decoding import decode, softmax
+from fedkanecoc.codes.decoding import decode
 from fedkanecoc.errors import RunError
 from tests.helpers import rng
 
 # No Hadamard matrix of the needed order is built for these.
 SHORT_OF_THE_BOUND = {45, 46, 57, 58, 77, 78, 85, 86, 91, 92, 93, 94}
+
+softmax = partial(scipy.special.softmax, axis=1)
 
 
 def distance(code):

@@ -6,7 +6,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import numpy as np
 import pytest
 
-from fedkanecoc.data.catalogue import catalogue, fetch, supported_names
+from fedkanecoc.catalogue import catalogue, fetch, supported_names
 from fedkanecoc.data.datasets import load_dataset
 from fedkanecoc.errors import RunError
 from fedkanecoc.settings import Settings

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from scipy import ndimage
 
 from fedkanecoc.features.maps import local_maps
-from fedkanecoc.fitting.shard import Shard
+from fedkanecoc.federation.shard import Shard
 from tests.helpers import fitted, inputs_of, rng, small_model, small_rows
 
 IMAGES, LABELS = small_rows(200)

@@ -6,7 +6,7 @@ import pytest
 import tifffile
 from PIL import Image, ImageOps
 
-from fedkanecoc.data.catalogue import known_schema
+from fedkanecoc.catalogue import known_schema
 from fedkanecoc.data.datasets import load_dataset
 from fedkanecoc.data.images import conform
 from fedkanecoc.schema import Schema

@@ -1,3 +1,5 @@
+from dataclasses import fields
+
 import numpy as np
 import pytest
 import torch
@@ -7,9 +9,10 @@ from opacus.accountants import PRVAccountant
 from scipy.stats import kstest
 
 from fedkanecoc.errors import RunError
-from fedkanecoc.fitting.shard import Shard
+from fedkanecoc.federation.shard import Shard
 from fedkanecoc.privacy.budget import budget_for, epsilon_of, spend
-from fedkanecoc.privacy.sums import PRIVATE_QUESTIONS, noisy
+from fedkanecoc.privacy.noise import with_noise
+from fedkanecoc.queries import private
 from tests.helpers import fitted, rng, small_model, small_rows
 
 IMAGES, LABELS = small_rows(6)
@@ -17,25 +20,26 @@ MODELS = {
     "images": fitted(small_model(hidden=(), feature_count=5, symmetric=True), IMAGES, LABELS),
     "table": small_model(hidden=(), shape=(5,), columns=tuple("vwxyz")),
 }
-NOT_ASKED = [("table", "map_offsets"), ("images", "column_counts")]
+NOT_ASKED = [("table", private.NoisyMapOffsets), ("images", private.NoisyHistograms)]
 
 
 def moved(question, model, given, one, other):
     """How far the answer moves between two sets of rows, as a share of the sensitivity."""
-    answer, sensitivity = PRIVATE_QUESTIONS[question]
-    a, b = (answer(model, Shard(*rows), given) for rows in (one, other))
-    return sum(float((a[name] - b[name]).square().sum()) for name in a) ** 0.5 / sensitivity(given)
+    query = question(**{f.name: given[f.name] for f in fields(question) if f.name in given})
+    a, b = (query.exact_sums(Shard(*rows), model) for rows in (one, other))
+    distance = sum(float((a[name] - b[name]).square().sum()) for name in a) ** 0.5
+    return distance / query.sensitivity(model)
 
 
 @pytest.mark.parametrize(
     ("kind", "question"),
-    [(k, q) for k in MODELS for q in PRIVATE_QUESTIONS if (k, q) not in NOT_ASKED],
+    [(k, q) for k in MODELS for q in private.PRIVATE_QUERIES if (k, q) not in NOT_ASKED],
 )
 @given(st.integers(0, 999), st.sampled_from([0, 1e-300, 1e-3, 1, 1e300, np.inf, np.nan]))
 def test_one_record_moves_no_answer_past_its_sensitivity(kind, question, seed, scale):
     """Whatever the server gives, and however odd the record is."""
     model, draw = MODELS[kind], rng(seed)
-    count = model.features.mix.shape[1] if question == "map_offsets" else 5
+    count = model.features.mix.shape[1] if question is private.NoisyMapOffsets else 5
     given = {
         "centre": torch.tensor(draw.random(count)),
         "spread": torch.tensor(draw.random(count) * scale),
@@ -50,22 +54,43 @@ def test_one_record_moves_no_answer_past_its_sensitivity(kind, question, seed, s
 
 
 @pytest.mark.parametrize(
-    "question", ["counts", "column_counts", "feature_offsets", "class_directions"]
+    "question",
+    [
+        private.NoisyClassCounts,
+        private.NoisyHistograms,
+        private.NoisyFeatureOffsets,
+        private.NoisyClassSums,
+    ],
 )
 def test_the_sensitivities_are_reached(question):
     slopes = torch.diag(torch.tensor([1.0, 0] * 5))
     given = {"centre": torch.zeros(5), "spread": torch.ones(5), "whitening": slopes}
     given["edges"] = torch.zeros(5, 1)
     one = np.full((1, 5), 9.0), np.array([0])
-    other = -one[0], np.array([int(question == "counts")])
+    other = -one[0], np.array([int(question is private.NoisyClassCounts)])
     assert moved(question, MODELS["table"], given, one, other) == pytest.approx(1)
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        private.NoisyGram(torch.ones(9, 10, 10)),
+        private.NoisyClassSums(torch.ones(10, 999)),
+        private.NoisyFeatureOffsets(torch.zeros(5), torch.ones(5, 1)),
+        private.NoisyFeatureOffsets(torch.zeros(1), torch.ones(1)),
+        private.NoisyHistograms(torch.zeros(9, 5, 3)),
+    ],
+)
+def test_a_query_of_another_shape_is_refused(query):
+    with pytest.raises(RunError, match="should be"):
+        query.exact_sums(Shard(rng().normal(size=(6, 5)), LABELS), MODELS["table"])
 
 
 def test_the_noise_is_gaussian_of_the_stated_size_and_follows_no_seed():
     draws = []
     for _ in "ab":
         np.random.seed(0), torch.manual_seed(0)
-        draws.append(noisy({"x": torch.full((50_000,), 7.0)}, 3)["x"].numpy())
+        draws.append(with_noise(torch.full((50_000,), 7.0), 3).numpy())
     assert kstest((draws[0] - 7) / 3, "norm").statistic < 0.02  # by chance once in 10^17
     assert abs(np.corrcoef(*draws)[0, 1]) < 0.04
 

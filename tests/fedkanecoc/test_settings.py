@@ -6,12 +6,15 @@ import pytest
 
 from fedkanecoc.errors import RunError
 from fedkanecoc.settings import Settings, describe, setting_names
+from simulations.configuration import resolve
 from tests.helpers import ROOT
 
 
 def test_flower_knows_the_same_settings_and_defaults():
     config = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["flwr"]["app"]["config"]
-    assert config == {"out": "", "resume": ""} | {
+    own = resolve({"strategy": "moon"}).own | resolve({"strategy": "fedlc"}).own
+    own = {name.replace("_", "-"): value for name, value in own.items()}
+    assert config == {"out": "", "resume": ""} | own | {
         name: describe(name)["default"] for name in setting_names()
     }
 
@@ -32,7 +35,7 @@ def test_flower_knows_the_same_settings_and_defaults():
         ({"dataset": "mnist"}, "no such file or folder, nor digits"),
         ({"kan": "fast", "grid": 1}, "needs at least 2 centres"),
         ({"kan": "faster", "hidden": "5,1"}, "erases a width of 1"),
-        ({"strategy": "fedsgd"}, "choose from fedavg, .* or module:function"),
+        ({"strategy": "fedsgd"}, "choose from fedavg, .* or FILE.py:FUNCTION"),
         ({"strategy": "oneshot", "hidden": 5}, "oneshot needs a single layer"),
         ({"server-momentum": 1}, "should be auto, or at least 0"),
         ({"learning-rate": "nan"}, "should be auto, or greater than 0"),

@@ -46,11 +46,11 @@ def separate_network(model, bit):
 )
 def test_a_bit_of_the_bank_trains_as_a_separate_network_would(spec, path):
     model = small_model(**spec)
-    networks = [separate_network(model, bit) for bit in range(model.head.networks)]
+    networks = [separate_network(model, bit) for bit in range(model.spec.blocks)]
     before = model.logits(IMAGES)
     trainer = Trainer(model, IMAGES, LABELS, Recipe(path.split()[-1], 0.01, batch_size=16))
     if path == "autograd adam":  # what a GPU runs
-        trainer.stepper = AutogradStepper(model, trainer.loss, "adam")
+        trainer.stepper = AutogradStepper(model, trainer.terms, "adam")
     for epoch in range(3):
         trainer.epoch(rng(epoch))
 
@@ -75,7 +75,7 @@ def test_centralized_groups_of_bits_train_as_the_whole_bank(kan):
     grouped, whole, recipe = (
         small_model(19, kan=kan),
         small_model(19, kan=kan),
-        Recipe(batch_size=16),
+        Recipe("adam", 1e-3, batch_size=16),
     )
     groups = GroupTrainer(grouped, IMAGES, LABELS, recipe, workers=2)
     losses = [groups.epoch(number, 2, seed=5) for number in (1, 2)]
@@ -104,7 +104,7 @@ def test_the_compiled_step_is_autograds(bits, hidden, grid, order, options, batc
     images, labels = IMAGES[: 2 * batch] // 2 + 99, LABELS[: 2 * batch]
     compiled, plain = (Trainer(copy.deepcopy(model), images, labels, recipe) for _ in "ab")
     assert isinstance(compiled.stepper, CompiledStepper)
-    plain.stepper = AutogradStepper(plain.model, plain.loss, "sgd")
+    plain.stepper = AutogradStepper(plain.model, plain.terms, "sgd")
     assert compiled.epoch(rng()) == pytest.approx(plain.epoch(rng()), rel=1e-4)
     for name, start in model.weights().items():
         ours, theirs = (trainer.model.weights()[name] - start for trainer in (compiled, plain))
@@ -118,7 +118,7 @@ def test_the_compiled_step_is_autograds(bits, hidden, grid, order, options, batc
 @pytest.mark.parametrize("kan", ["bspline", "fast", "faster", "linear"])
 def test_cuda_agrees_with_the_cpu(kan, optimizer):
     """With a short last batch, and twice, since the second training reuses the first's graphs."""
-    recipe = Recipe(optimizer, batch_size=16, augment=True)
+    recipe = Recipe(optimizer, 1e-3, batch_size=16, augment=True)
     on_cpu = small_model(kan=kan, scale=True)
     on_gpu = copy.deepcopy(on_cpu).cuda()
     for class_weights in ([1, 2, 1, 0.5], [3, 1, 1, 1]):
@@ -132,8 +132,10 @@ def test_cuda_agrees_with_the_cpu(kan, optimizer):
 
 
 def test_augmentation_shows_the_eight_flips_and_turns_and_nothing_else():
-    trainer = Trainer(small_model(), IMAGES[[0] * 200], LABELS[[0] * 200], Recipe(augment=True))
-    seen = {row.numpy().tobytes() for inputs, _ in trainer._shuffled(rng()) for row in inputs}
+    trainer = Trainer(
+        small_model(), IMAGES[[0] * 200], LABELS[[0] * 200], Recipe("adam", 1e-3, augment=True)
+    )
+    seen = {row.numpy().tobytes() for inputs, _ in trainer.shuffled(rng(), 200) for row in inputs}
     assert seen == {
         np.rot90(side, k).tobytes() for side in (IMAGES[0], IMAGES[0, :, ::-1]) for k in range(4)
     }
@@ -143,12 +145,14 @@ def test_the_loss_under_class_balance_and_logit_adjustment():
     # With these weights the classes count 7 to 4, and a row 1 on average.
     model, labels = small_model(bits=0), np.repeat([0, 1], [70, 20])
     torch.nn.init.zeros_(model.bank.layers[-1].weight)
-    recipe = Recipe(batch_size=90, class_weights=[9 / 11, 18 / 11, 1, 1], logit_adjustment=True)
+    recipe = Recipe(
+        "adam", 1e-3, batch_size=90, class_weights=[9 / 11, 18 / 11, 1, 1], logit_adjustment=True
+    )
     loss = Trainer(model, IMAGES[[0] * 90], labels, recipe).epoch(rng())
     shares = np.array([7, 4]) / 11
     assert loss == pytest.approx(-shares @ np.log(0.7 * shares + 0.3 / 4))
 
 
 def test_the_cosine_schedule():
-    rates = [Recipe(learning_rate=2, schedule="cosine").rate(done) for done in (0, 0.5, 1)]
+    rates = [Recipe("sgd", 2, schedule="cosine").rate(done) for done in (0, 0.5, 1)]
     assert rates == pytest.approx([2, 1, 0])

@@ -29,7 +29,7 @@ def test_a_run_in_a_folder_with_modules_of_the_same_names(tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["--roundz", 3], "--roundz"),
+        (["--roundz", 3], "roundz: no such setting. Did you mean rounds?"),
         (["--alpha", -1], "alpha = '-1'"),
         (["paper"], "choose from centralized-best, paper-ecoc"),
         (["absent.toml"], "Cannot read absent.toml"),

@@ -2,12 +2,13 @@ import pytest
 
 from fedkanecoc.errors import RunError
 from fedkanecoc.settings import describe, setting_names
-from simulations.configuration import read_source, resolve, unused_notes
+from simulations.configuration import preset_values, read_source, resolve, unused_notes
 
 PAPER = {
     **{"codebook": "random", "bits": 0, "decoding": "hamming", "kan": "bspline", "hidden": "5"},
     **{"grid": 5, "order": 3, "centred": False, "optimizer": "adam", "learning-rate": 1e-3},
     **{"batch-size": 64, "schedule": "constant", "augment": False, "logit-adjustment": 0},
+    **{"model": "kan", "stem": ""},
     **{"features": "pixels", "start": "random", "balance-classes": False, "epochs": 100},
 }
 
@@ -21,13 +22,14 @@ PAPER = {
             "paper-fedavg",
             {"mode": "federated", "head": "ecoc", "scale": False, "rounds": 30, "local-epochs": 1}
             | {"strategy": "fedavg", "weighting": "examples", "server-momentum": "auto"}
+            | {"local-steps": 0, "evaluate-every": 1}
             | {"aggregator": "mean", "bit-share": 1, "upload": "float32", "refine-after": ""},
         ),
     ],
 )
 def test_the_paper_presets_pin_every_setting_of_the_method(preset, own):
     settings = resolve({"preset": preset})
-    assert (PAPER | own).items() <= settings.to_dict().items()
+    assert (PAPER | own).items() <= preset_values(preset).items()
     method = {
         name
         for name in setting_names()

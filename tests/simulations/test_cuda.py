@@ -18,6 +18,7 @@ pytestmark = pytest.mark.cuda
         {"mode": "centralized"},
         {"strategy": "scaffold", "bit-share": 0.5, "upload": "float16", "refine-after": 1},
         {"preset": "paper-fedavg", "optimizer": "sgd"},
+        {"model": "cnn", "strategy": "moon"},
     ],
     ids=str,
 )

@@ -20,13 +20,13 @@ from fedkanecoc.settings import Settings
 from simulations.engines.local_grid import LocalGrid
 from simulations.reports.log import LogReporter
 from simulations.run_folder import RunFolder
-from tests.helpers import ROOT, run_server_app, write_images, write_medmnist
+from tests.helpers import ROOT, run_server_app, write_images, write_manual_strategy, write_medmnist
 
 
 def serve(files, state, node=None, **config):
     """The ServerApp, with a node for each file."""
     with LocalGrid(client_app, len(files), 1) as grid:
-        for number, (context, file) in enumerate(zip(grid._contexts.values(), files, strict=True)):
+        for number, (context, file) in enumerate(zip(grid.contexts.values(), files, strict=True)):
             context.node_config = {"data": str(file), "state": str(state / f"node-{number}")}
             context.node_config |= node[number] if isinstance(node, list) else node or {}
         config = {name.replace("_", "-"): value for name, value in config.items()}
@@ -93,7 +93,7 @@ def test_a_node_that_is_restarting_is_waited_for_up_to_the_timeout(
     files, call, first_tries = write_wine_tables(tmp_path, 5), LocalGrid._call, []
 
     def restarting(grid, message):
-        is_products = message.content.get("config", {}).get("question") == "products"
+        is_products = message.content.get("config", {}).get("query") == "SumNormalEquations"
         if is_products and message.metadata.dst_node_id == grid.get_node_ids()[0]:
             first_tries.append(time.monotonic())
             if time.monotonic() < first_tries[0] + 1.5:
@@ -139,6 +139,14 @@ def test_a_deployment_resumes_but_not_on_changed_data(tmp_path, monkeypatch):
         serve(files, tmp_path, **values)
     files[0].write_text(table)
     assert serve(files, tmp_path, **values).result()["model_sha256"] == whole["model_sha256"]
+
+
+def test_a_node_loads_the_servers_choice_of_code_only_if_its_owner_allows_it(tmp_path):
+    files, own = write_wine_tables(tmp_path, 2), f"{write_manual_strategy(tmp_path)}:fedadagrad"
+    with pytest.raises(RunError, match="only with allow-code=true"):
+        serve(files, tmp_path / "a", strategy=own)
+    assert serve(files, tmp_path / "b", {"allow-code": True}, strategy=own).finished
+    assert serve(files, tmp_path / "c", model="mlp", strategy="moon").finished
 
 
 @pytest.mark.ray

@@ -9,6 +9,7 @@ import numpy as np
 import psutil
 import pytest
 import torch
+from scipy.special import softmax
 from sklearn import metrics
 
 from fedkanecoc.data.datasets import load_dataset
@@ -232,3 +233,32 @@ def test_repeated_runs_leave_no_memory_thread_or_child(tmp_path):
     assert min(memory[-3:]) - max(memory[:3]) < 20e6
     assert set(threading.enumerate()) <= threads
     assert set(me.children()) <= children
+
+
+def test_the_training_loss_is_that_of_the_model_which_the_round_began_with(tmp_path):
+    """With at most 64 rows each, the clients measure it on all of them."""
+    values = {"start": "random", "schedule": "constant", "balance-classes": False}
+    values |= {"partition": "iid", "clients": 25, "head": "softmax"}
+    before, after = (simulate(tmp_path / str(n), values | {"rounds": n}) for n in (2, 3))
+    train, model = (
+        load_dataset(before.settings()).train,
+        load_model(before.path / "model.safetensors"),
+    )
+    expected = metrics.log_loss(train.labels, softmax(model.logits(train.examples), axis=1))
+    assert after.history()["train_loss"][2] == pytest.approx(expected, rel=1e-4)
+
+
+def test_the_result_and_the_report_state_what_auto_stood_for(tmp_path):
+    result = simulate(tmp_path, {"preset": "textbook", "feature-count": 1000}).result()
+    used = {"bits": 20, "grid": 4, "learning-rate": 0.3, "server-momentum": 0}
+    assert result["used"] == used
+    page = (tmp_path / "report.html").read_text()
+    assert "1000 filter features, random start, classes not balanced, weighting examples" in page
+    assert "<dt>learning-rate</dt><dd>0.3</dd>" in page
+
+
+def test_evaluating_less_often_changes_neither_the_model_nor_the_bytes(tmp_path):
+    each, few = (simulate(tmp_path / str(n), {"rounds": 7, "evaluate-every": n}) for n in (1, 3))
+    assert few.history()["round"] == [3, 6, 7]
+    for key in ("model_sha256", "bytes_up", "bytes_down"):
+        assert few.result()[key] == each.result()[key]

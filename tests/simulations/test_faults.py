@@ -3,7 +3,7 @@ from collections import Counter
 import pytest
 
 from fedkanecoc.errors import RunError
-from simulations.outages import DROPPED, LATE
+from fedkanecoc.federation.outages import DROPPED, LATE
 from tests.helpers import failing, simulate
 
 IID = {"clients": 10, "partition": "iid", "rounds": 15, "start": "random"}
@@ -20,7 +20,7 @@ def test_the_stated_shares_drop_out_and_time_out_and_the_sums_lose_nobody(tmp_pa
     assert Counter((f["round"], f["reason"]) for f in failures) == {
         (number, reason): count
         for number in (1, 2, 3, 4)
-        for reason, count in [(DROPPED, 3), (LATE, 2)]
+        for reason, count in [(DROPPED.reason, 3), (LATE.reason, 2)]
     }
     assert len({f["client"] for f in failures}) > 5
     assert folder.history()["clients"] == [5] * 4

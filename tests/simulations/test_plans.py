@@ -1,7 +1,7 @@
 import pytest
 
 from fedkanecoc.errors import RunError
-from fedkanecoc.factory import count_parameters
+from fedkanecoc.limits import count_parameters
 from fedkanecoc.models.classifier import Classifier
 from fedkanecoc.models.spec import ModelSpec
 from simulations.sweeps.comparison import make_comparison
@@ -127,3 +127,12 @@ def test_a_comparison_never_shares_a_centralized_run_between_different_passes():
     variants = {"short": {"rounds": 5}, "long": {"rounds": 10}}
     runs = make_comparison({"variants": variants}, {"head": "ecoc"}, 1).runs
     assert [c.settings.epochs for c in runs if c.settings.mode == "centralized"] == [5, 10]
+
+
+def test_an_axis_of_named_groups_crosses_with_the_variants():
+    groups = {"Plain": {"preset": "textbook"}, "Ours": {}}
+    crossed = plan({"vary": {"recipe": groups}, "variants": {"A": {}, "B": {"model": "mlp"}}})
+    assert [(c.name, c.settings.strategy, c.settings.model) for c in crossed.runs][::3] == [
+        ("plain_a_seed-0", "fedavg", "kan"),
+        ("ours_b_seed-0", "fedavgm", "mlp"),
+    ]

@@ -9,9 +9,9 @@ import pytest
 import simulations.checkpoints
 import simulations.run_folder
 from fedkanecoc.errors import RunError
+from fedkanecoc.federation.in_process import InProcessFederation
 from simulations.api import resume
 from simulations.run_folder import RunFolder
-from strategies.sums import SumCollector
 from tests.helpers import COMMAND, StopAfter, flags, rng, simulate, write_wine
 
 SCAFFOLD = {"strategy": "scaffold", "server-momentum": 0.9, "participation": 0.5, "rounds": 6}
@@ -31,11 +31,10 @@ def stopped(path, values, steps=3):
 
 
 def outcome(path):
-    """All of a finished run but its timings, and the bytes down, which hold its path."""
+    """All of a finished run but its timings."""
     folder = RunFolder(path)
     result, history = folder.result(), folder.history()
-    del result["train_seconds"], result["bytes_down"], history["seconds"]
-    history.pop("bytes_down", None)
+    del result["train_seconds"], history["seconds"]
     files = sorted(file.name for file in path.iterdir())
     return result, history, folder.read_rows("predictions.csv"), files
 
@@ -49,6 +48,14 @@ def outcome(path):
         {"mode": "centralized", "epochs": 5},
         {"mode": "centralized", "epochs": 5, "kan": "fast", "hidden": 3},
         {"mode": "local"},
+        {
+            "model": "cnn",
+            "strategy": "moon",
+            "evaluate-every": 1,
+            "rounds": 5,
+            "participation": 0.5,
+        },
+        {"stem": "mlp", "mode": "centralized", "epochs": 5},
     ],
     ids=str,
 )
@@ -106,7 +113,7 @@ def test_changed_data_or_settings_and_a_second_writer_are_refused(tmp_path):
 
 @pytest.mark.parametrize("lost", [5, 13])
 def test_a_resumed_private_run_asks_only_the_lost_question_again(tmp_path, monkeypatch, lost):
-    answers, ask = [], SumCollector.ask
+    answers, ask = [], InProcessFederation.total
 
     def lose_one(collector, *arguments):
         answers.append(ask(collector, *arguments))
@@ -114,12 +121,12 @@ def test_a_resumed_private_run_asks_only_the_lost_question_again(tmp_path, monke
             raise KeyboardInterrupt
         return answers[-1]
 
-    monkeypatch.setattr(SumCollector, "ask", lose_one)
+    monkeypatch.setattr(InProcessFederation, "total", lose_one)
     with pytest.raises(KeyboardInterrupt):
         simulate(tmp_path, {"dp-epsilon": 3})
     assert 2.999 < resume(tmp_path, quiet=True).result["privacy"]["epsilon"] <= 3
     assert len(answers) == 13 + 1
-    first, again = (answer["variance"] for answer in answers[lost - 1 : lost + 1])
+    first, again = (answer.variance for answer in answers[lost - 1 : lost + 1])
     assert again == first if lost == 13 else again > first
     assert not (tmp_path / "partition.csv").exists()
 

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 import psutil
 import pytest
+from scipy.stats import ttest_rel
 
 from tests.helpers import COMMAND, command, simulate
 
@@ -26,7 +27,14 @@ head = "softmax"
 
 [variants.code]
 """
-SUMMARIES = ("summary.csv", "summary.md", "summary.tex", "figure.png", "figure.pdf")
+SUMMARIES = (
+    "summary.csv",
+    "summary.md",
+    "summary.tex",
+    "figure.png",
+    "figure.pdf",
+    "convergence.pdf",
+)
 
 
 def rows_of(path):
@@ -78,6 +86,33 @@ def test_the_summary_is_the_mean_and_sample_sd_of_the_run_folders(unbroken):
         assert [float(row[key]) for key in ("mean", "sd", "n")] == pytest.approx([mean, sd, 3])
         assert f"{mean:.4f} ± {sd:.4f}" in (unbroken / "summary.md").read_text()
         assert rf"{mean:.4f} $\pm$ {sd:.4f}" in (unbroken / "summary.tex").read_text()
+
+
+def test_the_pivot_has_the_best_of_each_column_in_bold(unbroken):
+    markdown, latex = ((unbroken / f"pivot.{kind}").read_text() for kind in ("md", "tex"))
+    for grid in (3, 5):
+        means = [
+            statistics.mean(score_of(unbroken, f"grid-{grid}_{name}_seed-{s}") for s in range(3))
+            for name in ("-1+1-b-_", "code")
+        ]
+        assert f"**{max(means):.4f} ± " in markdown
+        assert rf"\textbf{{{max(means):.4f} " in latex
+        assert f"| {min(means):.4f} ± " in markdown or min(means) == max(means)
+    assert "60 filter features, closed-form start, classes balanced, sgd at" in markdown
+
+
+def test_the_paired_differences_are_scipys(unbroken):
+    rows = rows_of(unbroken / "differences.csv")
+    assert [(row["axis"], row["grid"]) for row in rows] == [
+        *[("grid", "5")] * 2,
+        *[("variant", "3"), ("variant", "5")],
+    ]
+    fine, coarse = (
+        [score_of(unbroken, f"grid-{grid}_code_seed-{seed}") for seed in range(3)]
+        for grid in (5, 3)
+    )
+    interval = ttest_rel(fine, coarse).confidence_interval()
+    assert [float(rows[1]["low"]), float(rows[1]["high"])] == pytest.approx(list(interval))
 
 
 def test_a_cell_is_the_run_that_its_settings_give(unbroken, tmp_path):
@@ -178,6 +213,10 @@ def test_compare_gives_the_gap_to_the_centralized_run_of_each_seed(tmp_path):
         row for row in rows_of(tmp_path / "summary.csv") if row["metric"] == "balanced_accuracy"
     ]
     assert len(rows) == 6
+    assert (tmp_path / "bytes.pdf").read_bytes().startswith(b"%PDF")
+    for cell in rows_of(tmp_path / "cells.csv"):
+        assert (int(cell["bytes_up"]) > 0) == (cell["mode"] == "federated")
+        assert float(cell["learning-rate"]) > 0
     for row in rows:
         cell = f"head-{row['head']}_mode-{{}}_seed-{{}}".format
         gaps = [

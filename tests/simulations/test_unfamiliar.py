@@ -57,7 +57,7 @@ def test_a_rare_yes_or_a_long_tail_is_familiar(tmp_path):
 def test_the_distance_is_scipys_mahalanobis(tmp_path):
     folder = simulate(tmp_path / "run", write_table(tmp_path / "t.csv", *blobs()))
     model, train = Run(folder.path).model, load_dataset(folder.settings()).train.examples
-    inputs = model.inputs(model.features.knots.new_tensor(train))
+    inputs = model.prepare(model.features.knots.new_tensor(train))
     levels = inputs.numpy().astype(float)
     inverse = np.linalg.inv(np.cov(levels.T, bias=True))
     expected = cdist(levels, [levels.mean(axis=0)], "mahalanobis", VI=inverse).ravel() / 2

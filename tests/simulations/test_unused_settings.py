@@ -6,7 +6,7 @@ import pytest
 from fedkanecoc.errors import RunError
 from fedkanecoc.settings import describe, setting_names
 from simulations.configuration import resolve
-from simulations.reports.run_page import shown_settings
+from simulations.reports.recipe import used_settings
 from simulations.sweeps.comparison import make_comparison
 from tests.helpers import simulate, write_images, write_medmnist, write_wine
 
@@ -36,6 +36,14 @@ OTHER_VALUES = {
     "attack-scale": 3,
     "attack-bits": "1,900",
     "dp-delta": 1e-6,
+    "stem": "mlp",
+    "stem-width": 5,
+    "kan": "fast",
+    "hidden": "3",
+    "local-steps": 2,
+    "evaluate-every": 2,
+    "fedopt-form": "paper",
+    "write-shards": True,
     "codebook": "random",
     "bits": 9,
     "decoding": "hamming",
@@ -79,6 +87,8 @@ RUNS = {
     "softmax lines": {"head": "softmax", "kan": "linear", "strategy": "fedadam"},
     "deep pixels": {"features": "pixels", "kan": "fast", "hidden": 3, "strategy": "fedprox"},
     "robust": {"aggregator": "median", "attackers": 1, "attack": "flip-labels"},
+    "module": {"model": "mlp", "strategy": "fednova", "local-epochs": 1, "attackers": 1},
+    "stem": {"stem": "mlp", "local-steps": 1},
     "table with sites": lambda folder: write_wine(folder / "wine.csv"),
     "folder": lambda folder: write_images(folder / "images"),
     "medmnist": write_medmnist,
@@ -115,8 +125,8 @@ def test_turnable_is_not_said_to_be_without_effect_on_a_medmnist_set():
 
 def test_an_attack_that_attacks_nothing_is_not_reported():
     settings = resolve({"strategy": "oneshot", "attackers": 2})
-    assert not {"attackers", "attack"} & set(shown_settings(settings))
-    assert "attackers" in shown_settings(resolve(settings.to_dict() | {"attack": "flip-labels"}))
+    assert not {"attackers", "attack"} & set(used_settings(settings, {}))
+    assert "attackers" in used_settings(resolve(settings.to_dict() | {"attack": "flip-labels"}), {})
 
 
 def test_a_comparisons_baselines_do_not_depend_on_the_aggregator():

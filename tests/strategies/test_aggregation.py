@@ -1,3 +1,4 @@
+import json
 from itertools import permutations
 
 import numpy as np
@@ -22,12 +23,16 @@ from scipy.interpolate import BSpline
 from scipy.special import expit
 
 from clients.app import app
+from clients.replies import reply_with
 from fedkanecoc.errors import RunError
+from fedkanecoc.factory import with_auto_resolved
+from fedkanecoc.federation import wire
+from fedkanecoc.federation.quorum import Quorum
+from fedkanecoc.queries.training import ClientUpdate
 from fedkanecoc.settings import Settings
 from simulations.engines.local_grid import LocalGrid
 from strategies.fedavg import PerBitFedAvg
 from strategies.parts import make_parts
-from strategies.records import to_weights
 from tests.helpers import rng, small_model, write_manual_strategy
 
 START = small_model()
@@ -47,42 +52,61 @@ def trained(seed):
     return {name: torch.tensor(rng(seed).normal(size=w.shape)).float() for name, w in weights}
 
 
-def report(weights, bit_weights=(1.0,) * BITS, examples=1, spec=START.spec, made=0):
-    metrics = {"num-examples": examples, "loss": 0.5, "bit-weights": list(map(float, bit_weights))}
-    return RecordDict(
-        {
-            "arrays": arrays_of(weights),
-            "config": ConfigRecord({"fingerprint": spec.fingerprint, "server-round": made}),
-            "metrics": MetricRecord(metrics),
-        }
-    )
+def to_weights(arrays):
+    return dict(arrays.to_torch_state_dict())
+
+
+def report(weights, bit_weights=(1.0,) * BITS, examples=1, **others):
+    """The fields of a client's update that the test decides."""
+    return {"arrays": weights, "bit_weights": tuple(bit_weights), "examples": examples} | others
 
 
 class Server:
     """A strategy whose clients' answers are given by the test."""
 
-    def __init__(self, clients, strategy="fedavg", aggregator="mean", **options):
+    def __init__(
+        self, clients, strategy="fedavg", aggregator="mean", quorum=1, form="flower", **options
+    ):
         self.grid, self.failures = LocalGrid(app, clients, 1), []
-        nodes = self.grid.get_node_ids()
-        parts = make_parts(
-            Settings.parse({"strategy": strategy, "server-rate": 0.2, "aggregator": aggregator})
-        )
-        self.strategy = PerBitFedAvg(
-            START.spec, nodes, parts, on_failure=self.failures.append, **options
-        )
-        self.arrays = arrays_of(START.state_dict())
+        values = {"strategy": strategy, "server-rate": 0.2, "aggregator": aggregator}
+        settings = Settings.parse(values | {"fedopt-form": form})
+        parts = make_parts(with_auto_resolved(settings, START.spec))
+        self.strategy = PerBitFedAvg(START.spec, clients=clients, parts=parts, **options)
+        self.strategy.quorum = Quorum(quorum, lambda *failure: self.failures.append(failure))
+        self.arrays, self.number = arrays_of(START.state_dict()), 0
 
-    def round(self, answers, order=None, number=1):
-        sent = self.strategy.configure_train(number, self.arrays, ConfigRecord(), self.grid)
-        for answer in answers:
-            if isinstance(answer, RecordDict) and answer and answer["config"]["server-round"] >= 0:
-                answer["config"]["server-round"] = number
-        self.replies = [
-            Message(answer, reply_to=m) for answer, m in zip(answers, sent, strict=True)
-        ]
-        arriving = [self.replies[client] for client in order or range(len(answers))]
-        self.arrays, _ = self.strategy.aggregate_train(number, arriving)
+    def round(self, answers, order=None):
+        self.number += 1
+        self.sent = self.strategy.configure_train(
+            self.number, self.arrays, ConfigRecord(), self.grid
+        )
+        replies = [self._reply(*pair) for pair in zip(self.sent, answers, strict=True)]
+        arriving = [replies[client] for client in order or range(len(answers))]
+        self.arrays, _ = self.strategy.aggregate_train(self.number, arriving)
         return to_weights(self.arrays)
+
+    def stock_replies(self, answers):
+        """As Flower's own strategies want them."""
+        return [
+            Message(
+                RecordDict(
+                    {
+                        "arrays": arrays_of(answer["arrays"]),
+                        "metrics": MetricRecord({"num-examples": answer["examples"]}),
+                    }
+                ),
+                reply_to=message,
+            )
+            for message, answer in zip(self.sent, answers, strict=True)
+        ]
+
+    def _reply(self, message, answer):
+        if isinstance(answer, Error | RecordDict):
+            return Message(answer, reply_to=message)
+        spec = START.spec.from_json(message.content["config"]["spec"])
+        usual = {"server_round": self.number, "fingerprint": spec.fingerprint, "steps": 1}
+        update = ClientUpdate(**usual | {"shared_loss": 0.5, "local_loss": 0.5} | answer)
+        return reply_with(message, wire.encode(update))
 
 
 def edge_functions(weight, x):
@@ -120,11 +144,34 @@ def test_equal_weights_for_all_bits_give_flowers_result(tmp_path, monkeypatch, s
     for number in (1, 2, 3):
         flower.configure_train(number, expected, ConfigRecord(), server.grid)
         answers = [report(trained(n * number), [n] * BITS, n) for n in (10, 31, 200)]
-        averaged = server.round(answers, number=number)
-        expected, _ = flower.aggregate_train(number, server.replies)
+        averaged = server.round(answers)
+        expected, _ = flower.aggregate_train(number, server.stock_replies(answers))
         torch.testing.assert_close(
             averaged, to_weights(expected), rtol=1e-5, atol=1e-4, check_dtype=False
         )
+
+
+@pytest.mark.parametrize("strategy", ["fedadam", "fedyogi"])
+def test_the_papers_form_is_algorithm_2_of_reddi_et_al(strategy):
+    server, x, m, v = Server(1, strategy, form="paper"), 0, 0, 1e-3**2
+    server.arrays = arrays_of(filled(0))
+    for target in (0.002, -0.5, 0.3):
+        delta = target - x
+        m = 0.9 * m + 0.1 * delta
+        if strategy == "fedadam":
+            v = 0.99 * v + 0.01 * delta**2
+        else:
+            v = v - 0.01 * delta**2 * np.sign(v - delta**2)
+        x = x + 0.2 * m / (np.sqrt(v) + 1e-3)
+        torch.testing.assert_close(server.round([report(filled(target))]), filled(x))
+
+
+def test_fednova_by_hand():
+    """p = 1/4 and 3/4, tau = 2 and 10, so tau_eff = 8, and 8 (1/4 * 4/2 + 3/4 * 10/10) = 10."""
+    server = Server(2, "fednova")
+    server.arrays = arrays_of(filled(1))
+    answers = [report(filled(5), steps=2), report(filled(11), [3] * BITS, 3, steps=10)]
+    torch.testing.assert_close(server.round(answers), filled(11))
 
 
 def test_the_order_of_arrival_changes_no_byte():
@@ -138,7 +185,7 @@ def test_the_order_of_arrival_changes_no_byte():
 def test_a_bit_that_has_no_weight_keeps_its_coefficients(bit_weights, strategy):
     server = Server(2, strategy)
     before = server.round([report(filled(1))] * 2)
-    after = server.round([report(filled(5), bit_weights)] * 2, number=2)
+    after = server.round([report(filled(5), bit_weights)] * 2)
     for name, weight in after.items():
         kept = [torch.equal(*pair) for pair in zip(weight, before[name], strict=True)]
         assert kept == [not share for share in bit_weights]
@@ -147,8 +194,14 @@ def test_a_bit_that_has_no_weight_keeps_its_coefficients(bit_weights, strategy):
 @pytest.mark.parametrize(
     ("answer", "reason"),
     [
-        (report(filled(9), spec=small_model(bits=5).spec), "another codebook, grid"),
-        (report(filled(9), spec=small_model(grid=6, order=2).spec), "another codebook, grid"),
+        (
+            report(filled(9), fingerprint=small_model(bits=5).spec.fingerprint),
+            "another codebook, grid",
+        ),
+        (
+            report(filled(9), fingerprint=small_model(grid=6).spec.fingerprint),
+            "another codebook, grid",
+        ),
         (report(small_model(hidden=(4,)).state_dict()), "model's shape"),
         (report(filled(torch.nan)), "bit 0 are not finite"),
         (report(filled(9), [-1] * BITS), "bit-weights"),
@@ -157,7 +210,10 @@ def test_a_bit_that_has_no_weight_keeps_its_coefficients(bit_weights, strategy):
         (report(filled(9), examples=10**9), "claims 1000000000 examples"),
         (report(filled(9), [1e30] * BITS), "bit-weights"),
         (report(filled(9), [np.nan] * BITS), "bit-weights"),
-        (report(filled(9), made=-1), "stale"),
+        (report(filled(9), server_round=7), "stale"),
+        (report(filled(9), steps=0), "claims 0 steps"),
+        (report(filled(9), shared_loss=np.nan), "loss is not finite"),
+        (report(filled(9), memory_change=filled(1)), "model's shape"),
         (RecordDict(), "incomplete"),
         (Error(ErrorCode.CLIENT_APP_RAISED_EXCEPTION, "disk on fire"), "disk on fire"),
     ],
@@ -167,8 +223,8 @@ def test_a_bad_update_is_named_and_never_reaches_the_model(answer, reason):
     torch.testing.assert_close(
         server.round([report(filled(1)), answer, report(filled(3))]), filled(2)
     )
-    [failure] = server.failures
-    assert str(failure).startswith("Round 1: client 1 failed")
+    [(server_round, client, failure)] = server.failures
+    assert (server_round, client) == (1, 1)
     assert reason in failure.reason
 
 
@@ -178,7 +234,7 @@ def test_a_round_below_the_quorum_fails():
 
 
 def test_a_dead_ray_actor_fails_the_run_whatever_the_quorum():
-    with pytest.raises(RunError, match="worker of client 1 died"):
+    with pytest.raises(RunError, match="client 1 failed: its worker died"):
         Server(2, quorum=0.1).round([report(filled(1)), Error(ErrorCode.UNKNOWN, "ActorDiedError")])
 
 
@@ -193,24 +249,27 @@ def test_a_round_without_a_bit_leaves_its_optimiser_state_alone(strategy):
 
 def test_each_bit_is_the_mean_of_the_clients_that_were_dealt_it():
     server = Server(3, bit_share=4 / 6)
-    hands = server.strategy.assign(1)
+    hands = {0: [0, 1, 2, 3], 1: [0, 1, 4, 5], 2: [2, 3, 4, 5]}
     parts = [{name: w[:4] for name, w in filled(10**client).items()} for client in hands]
-    for weight in server.round([report(part, [1] * 4) for part in parts]).values():
-        means = [np.mean([10**c for c in hands if bit in hands[c]]) for bit in range(BITS)]
+    averaged = server.round([report(part, [1] * 4) for part in parts])
+    dealt = [json.loads(message.content["config"]["bits"]) for message in server.sent]
+    assert sorted(dealt) == list(hands.values())
+    for weight in averaged.values():
+        means = [np.mean([10**c for c in hands if bit in dealt[c]]) for bit in range(BITS)]
         assert weight.flatten(1).mean(1).tolist() == pytest.approx(means)
 
 
 def test_splines_with_a_separate_scale_are_not_averaged():
     with pytest.raises(RunError, match="scale"):
-        PerBitFedAvg(small_model(scale=True).spec, [1])
+        PerBitFedAvg(small_model(scale=True).spec, clients=1)
 
 
 def test_a_client_whose_rows_change_is_left_out():
     server = Server(2, quorum=0.5)
     server.round([report(filled(1))] * 2)
-    after = server.round([report(filled(2)), report(filled(9), [999] * BITS, 999)], number=2)
+    after = server.round([report(filled(2)), report(filled(9), [999] * BITS, 999)])
     torch.testing.assert_close(after, filled(2))
-    assert "claims 999 examples, and earlier 1" in server.failures[0].reason
+    assert "claims 999 examples, and earlier 1" in server.failures[0][2].reason
 
 
 @pytest.mark.parametrize(
@@ -226,9 +285,8 @@ def test_a_robust_aggregator_gives_each_bit_flowers_result(aggregator, oracle):
     server, banks = Server(10, aggregator=aggregator), [trained(seed) for seed in range(10)]
     combined = server.round(list(map(report, banks)))
     for bit in range(BITS):
-        for reply, bank in zip(server.replies, banks, strict=True):
-            reply.content["arrays"] = arrays_of({name: w[bit] for name, w in bank.items()})
-        expected = to_weights(oracle().aggregate_train(1, server.replies)[0])
+        answers = [report({name: w[bit] for name, w in bank.items()}) for bank in banks]
+        expected = to_weights(oracle().aggregate_train(1, server.stock_replies(answers))[0])
         torch.testing.assert_close({name: w[bit] for name, w in combined.items()}, expected)
 
 

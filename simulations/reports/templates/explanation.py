@@ -39,8 +39,10 @@ TEMPLATE = """\
 <h2>Are the maps faithful?</h2>
 <p>They are if hiding what they rank highest hurts more than hiding at random. {{ caption }}</p>
 {{ parts.table(table) }}
+{% if edges %}
 <h2>Edge functions{% if ones %} of bit {{ bit }}{% endif %}</h2>
 <p>{% if ones %}A positive logit means one of: {{ ones | join("; ") }}. {% endif %}These are the edges whose output varies most, over the values that their input takes.</p>
 <div class="charts">{% for title, plot in edges %}{{ parts.chart(title, plot) }}{% endfor %}</div>
+{% endif %}
 {% endblock %}
 """

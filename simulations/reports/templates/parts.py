@@ -36,7 +36,7 @@ TEMPLATE = """\
 <div class="wide"><table class="ruled">
   <thead><tr>{% for cell in rows[0] %}<th{% if loop.index <= texts %} class="text"{% endif %}>{{ cell }}</th>{% endfor %}</tr></thead>
   {% for row in rows[1:] %}
-  <tr>{% for cell in row %}<td{% if loop.index <= texts %} class="text"{% endif %}>{{ cell }}</td>{% endfor %}</tr>
+  <tr>{% for cell in row %}<td{% if loop.index <= texts %} class="text"{% endif %}>{% if cell.is_bold is defined %}<b>{{ cell }}</b>{% else %}{{ cell }}{% endif %}</td>{% endfor %}</tr>
   {% endfor %}
 </table></div>
 {% endmacro %}
@@ -49,7 +49,7 @@ TEMPLATE = """\
 <h2>Settings</h2>
 <dl>
   {% for name, value in values.items() %}
-  <div><dt>{{ name }}</dt><dd>{{ value | lower if value is boolean else value }}</dd></div>
+  <div><dt>{{ name }}</dt><dd>{{ value }}</dd></div>
   {% endfor %}
 </dl>
 {% endmacro %}

@@ -4,12 +4,12 @@ TEMPLATE = """\
 {% extends "page" %}{% import "parts" as parts %}
 {% block title %}{{ title }}{% endblock %}
 {% block body %}
-<p>{{ lead }}</p>
+<p>{{ lead }} Recipe: {{ recipe }}.</p>
 {{ parts.cards(scores) }}
 {% for line in cautions %}<p><b>{{ line }}</b></p>{% endfor %}
 {% if left_out %}<p>{{ left_out | join(" ") }}</p>{% endif %}
 <h2>Training</h2>
-<p>{{ cost }} {{ start }}{% if settings.rounds is defined and "Training loss" in curves %} Clients measure the loss while they adapt to their own rows, so it can rise as their steps shrink.{% endif %}</p>
+<p>{{ cost }} {{ start }}</p>
 <div class="charts">{% for title, plot in curves.items() %}{{ parts.chart(title, plot) }}{% endfor %}</div>
 {% if result.failures %}
 <h3>Updates left out: {{ result.failures | length }}</h3>
@@ -49,7 +49,7 @@ TEMPLATE = """\
 {% set bits = analysis.bit_accuracy[:64] %}
 <h2>The code</h2>
 <p>{{ "{:,}".format(corrected + missed) }} test rows had a wrong bit, and decoding <b>corrected {{ "{:,}".format(corrected) }}</b> of them.
-Each column is one KAN, which tells the classes marked + from the rest.{% if analysis.bit_accuracy | length > 64 %} These are the first 64.{% endif %}</p>
+Each column is one bit, which tells the classes marked + from the rest.{% if analysis.bit_accuracy | length > 64 %} These are the first 64.{% endif %}</p>
 <div class="wide"><table class="heat">
   <thead><tr><th>Bit</th>{% for _ in bits %}<th>{{ loop.index0 }}</th>{% endfor %}</tr></thead>
   {% for class in classes[:64] %}

@@ -6,15 +6,24 @@ TEMPLATE = """\
 {% block body %}
 <p>{{ summary.caption }}{% if summary.has_gaps %} A gap is a score minus the centralized one of the same head and seed.{% endif %}
 {% if missing %} <b>{{ missing }} cells did not finish, and are left out.</b>{% endif %}</p>
-{{ parts.table(headline, summary.axes | length) }}
-{% if figure %}<div class="wide"><img src="{{ figure | png }}" style="width: {{ 100 if summary.axes | length > 2 else 70 }}%; min-width: 22rem" alt="The scores of the table above"></div>{% endif %}
-<h2>Other scores, and bytes sent</h2>
-{{ parts.table(details, summary.axes | length) }}
-{% if curves %}
-<h2>Learning curves</h2>
-<p>{{ metric }} on the validation split, as the mean over seeds.</p>
-<div class="charts">{% for title, plot in curves.items() %}{{ parts.chart(title, plot) }}{% endfor %}</div>
+{% macro table(content) %}{{ parts.table(content.rows, content.label_columns) }}{% endmacro %}
+{% macro picture(name, what) %}{% if name in figures %}<div class="wide"><img src="{{ figures[name] | png }}" style="width: {{ 100 if summary.axes | length > 1 else 70 }}%; min-width: 22rem" alt="{{ what }}"></div>{% endif %}{% endmacro %}
+{% if pivot %}{{ table(pivot) }}{% endif %}
+{{ table(headline) }}
+<p>{% for note in headline.notes %}{{ note }}<br>{% endfor %}</p>
+{{ picture("figure", "The scores of the table above") }}
+{% if differences %}
+<h2>Differences</h2>
+<p>{{ differences.caption }}</p>
+{{ table(differences) }}
 {% endif %}
+{% if "convergence" in figures %}
+<h2>Learning curves</h2>
+{{ picture("convergence", "The validation score after each round or epoch") }}
+{{ picture("bytes", "The validation score against the bytes sent") }}
+{% endif %}
+<h2>Other scores</h2>
+{{ table(others) }}
 {{ parts.settings(settings) }}
 <h2>Runs</h2>
 <details><summary>Each has its own report, with its shards, classes, code and referrals</summary>

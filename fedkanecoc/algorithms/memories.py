@@ -1,0 +1,65 @@
+"""The server's side of an objective that remembers, such as SCAFFOLD's."""
+
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from fedkanecoc.algorithms.aggregation import Update
+from fedkanecoc.models.model import Weights
+from fedkanecoc.tensors import Tensors, copied, nest, part
+
+
+@dataclass(frozen=True)
+class Memories:
+    """The sum of the clients' memories, kept up from the changes that they send, and for each
+    client the round whose memory is in that sum."""
+
+    total: dict[str, Tensor]  # each client's memory times its rows
+    rows: Tensor  # of each client that is in the total
+    accepted: Tensor  # the round of each client's last accepted update
+    at_last_checkpoint: Tensor  # `accepted` as it was then; clients keep those memories too
+    at_previous_checkpoint: Tensor
+
+    @classmethod
+    def none(cls, clients: int) -> "Memories":
+        return cls({}, *torch.zeros(4, clients, dtype=torch.int64))
+
+    def copy(self) -> "Memories":
+        """For a round to `add` to."""
+        return replace(
+            self, total=copied(self.total), rows=self.rows.clone(), accepted=self.accepted.clone()
+        )
+
+    def add(self, client: int, server_round: int, update: Update) -> None:
+        self.rows[client], self.accepted[client] = update.examples, server_round
+        for name, change in update.memory_change.items():
+            self.total[name] = self.total.get(name, 0) + update.examples * change
+
+    def mean(self, like: Weights) -> Weights:
+        """Over all clients, by their rows. One that has not trained yet has a memory of zeros, and
+        is taken to have the mean number of rows."""
+        if not self.total:
+            return {name: torch.zeros_like(tensor) for name, tensor in like.items()}
+        all_rows = int(self.rows.sum()) * len(self.rows) / int(self.rows.count_nonzero())
+        return {name: self.total[name] / all_rows for name in like}
+
+    def checkpointed_rounds(self, client: int) -> tuple[int, ...]:
+        return int(self.at_last_checkpoint[client]), int(self.at_previous_checkpoint[client])
+
+    def forgotten(self) -> "Memories":
+        zeros = torch.zeros_like(self.rows)
+        return replace(self, total={}, rows=zeros, accepted=zeros)
+
+    def checkpointed(self) -> "Memories":
+        return replace(
+            self, at_last_checkpoint=self.accepted, at_previous_checkpoint=self.at_last_checkpoint
+        )
+
+    def to_tensors(self) -> Tensors:
+        rounds = torch.stack([self.accepted, self.at_last_checkpoint, self.at_previous_checkpoint])
+        return nest(total=self.total) | {"rows": self.rows, "accepted": rounds}
+
+    @classmethod
+    def from_tensors(cls, tensors: Tensors) -> "Memories":
+        return cls(part(tensors, "total"), tensors["rows"], *tensors["accepted"])

@@ -1,0 +1,203 @@
+"""What trainers, algorithms and reports know of a model, whichever kind it is."""
+
+import copy
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import torch
+from scipy.special import softmax
+from torch import Tensor, nn
+
+from fedkanecoc.errors import RunError
+from fedkanecoc.features.columns import Columns
+from fedkanecoc.features.filters import FilterBank
+from fedkanecoc.features.stage import FeatureStage
+from fedkanecoc.hardware import standard_torch
+from fedkanecoc.models.bank import BitBank
+from fedkanecoc.models.examples import as_framings
+from fedkanecoc.models.familiarity import Familiarity, traits
+from fedkanecoc.models.heads import EcocHead, SoftmaxHead, Task
+from fedkanecoc.models.readings import Reading, choose_framing
+from fedkanecoc.models.spec import ModelSpec
+from fedkanecoc.tensors import Tensors
+
+# What is trained and averaged. The first axis of each tensor is the block: a part of the model
+# that is averaged by itself. A bit bank has a block per bit, and any other network is one block.
+Weights = Tensors
+
+_INPUTS_PER_PASS = 2**21
+
+
+class Outputs(NamedTuple):
+    logits: Tensor
+    representation: Tensor  # what the last layer reads; the logits if no layer comes before it
+
+
+class Model(nn.Module):
+    """An example passes through three parts:
+
+    1. `features`, which are fitted once and then frozen. A model of raw pixels has none.
+    2. The network, which is trained. Subclasses supply it.
+    3. The `head`, which says what the network's logits mean.
+    """
+
+    bank: BitBank | None
+    inputs_per_pass = _INPUTS_PER_PASS  # bounds the memory of a prediction
+
+    def __init__(self, spec: ModelSpec) -> None:
+        super().__init__()
+        self.spec = spec
+        self.features: FeatureStage | None = None
+        if spec.columns:
+            self.features = Columns(len(spec.columns))
+        elif spec.feature_count:
+            self.features = FilterBank(spec.shape, spec.feature_count, spec.symmetric)
+        self.head: Task = (
+            EcocHead(np.array(spec.codebook), spec.decoding, spec.erased)
+            if spec.codebook
+            else SoftmaxHead(len(spec.class_names))
+        )
+        self.familiarity = Familiarity(spec) if spec.has_familiarity else None
+
+    # What each kind of model supplies.
+
+    def outputs(self, inputs: Tensor) -> Outputs:
+        """Run the network on what `prepare` gave."""
+        raise NotImplementedError
+
+    def bank_inputs(self, inputs: Tensor) -> Tensor:
+        """What the bit bank reads, on [-1, 1]."""
+        raise NotImplementedError
+
+    def weights(self) -> dict[str, Tensor]:
+        """The trained parameters, by block. They share the model's memory."""
+        raise NotImplementedError
+
+    def statistics(self) -> dict[str, Tensor]:
+        """Buffers that training changes without a gradient, as BatchNorm's, by block."""
+        return {}
+
+    def set_weights(self, weights: Weights) -> None:
+        """Copy weights, statistics or both into the model."""
+        raise NotImplementedError
+
+    def with_weights(self, weights: Weights, spec: ModelSpec | None = None) -> "Model":
+        """Another model with the same features. It may share the memory of `weights`."""
+        raise NotImplementedError
+
+    def select(self, blocks: Sequence[int]) -> "Model":
+        """The model of these blocks alone. A `range` of them shares this model's memory."""
+        return self
+
+    def working_copy(self) -> "Model":
+        """A model like this one for the calling thread to train, once it has set the weights."""
+        raise NotImplementedError
+
+    # What they share.
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    def on(self, device: torch.device) -> Self:
+        """This model if it is on that device, and otherwise a copy that is."""
+        return self if self.device == device else copy.deepcopy(self).to(device)
+
+    def frozen(self) -> dict[str, Tensor]:
+        """The tensors that are fitted once, and that all blocks share."""
+        parts = {"features": self.features, "familiarity": self.familiarity}
+        return {k: v for name, part in parts.items() if part for k, v in part.named_buffers(name)}
+
+    def prepare(self, examples: Tensor) -> Tensor:
+        """What the network reads: rows x inputs, in 8 bits. No training changes it."""
+        return self.features(examples) if self.features else examples.flatten(1)
+
+    def forward(self, examples: Tensor) -> Tensor:
+        return self.outputs(self.prepare(examples)).logits
+
+    def logits_of(self, inputs: Tensor, apply: Callable[..., Iterable[Tensor]] = map) -> np.ndarray:
+        """For any number of prepared rows. `apply` may be the `map` of a pool of threads."""
+        passes = inputs.split(self.inputs_per_pass // self.spec.inputs + 1)
+        return torch.cat(list(apply(self._logits_of_pass, passes))).cpu().numpy()
+
+    @torch.no_grad()
+    def _logits_of_pass(self, inputs: Tensor) -> Tensor:
+        return self.outputs(inputs).logits
+
+    def distances(self, examples: np.ndarray, inputs: Tensor) -> np.ndarray:
+        """How far each example is from the training rows; 0 if the model does not know."""
+        if not self.familiarity:
+            return np.zeros(len(examples))
+        rows = _INPUTS_PER_PASS // self.spec.inputs + 1
+        passes = zip(torch.tensor(examples).split(rows), inputs.split(rows), strict=True)
+        distances = torch.cat([self.distances_of_pass(*pair) for pair in passes])
+        return distances.nan_to_num(nan=torch.inf).numpy(force=True)
+
+    def distances_of_pass(self, examples: Tensor, inputs: Tensor) -> Tensor:
+        assert self.familiarity
+        if isinstance(self.features, Columns):  # whose values may lie far beyond the grid
+            inputs = inputs + self.features.excess(examples.to(self.device))
+        elif self.familiarity.filters:
+            inputs = self.familiarity.filters(inputs.unflatten(1, self.spec.shape))
+        return self.familiarity(traits(self.spec, inputs))
+
+    @property
+    def distance_limit(self) -> float:
+        return float(self.familiarity.limit) if self.familiarity else np.inf
+
+    @standard_torch()
+    def read(self, framings: np.ndarray) -> Reading:
+        """Takes rows x framings x the model's shape, and reads each row in the framing that is
+        nearest to the training rows."""
+        if (framings == framings[:, :1]).all():
+            framings = framings[:, :1]
+        inputs = [
+            self.prepare(torch.as_tensor(x.copy(), device=self.device))
+            for x in framings.swapaxes(0, 1)
+        ]
+        logits = np.stack([self.logits_of(x) for x in inputs], axis=1)
+        pairs = zip(framings.swapaxes(0, 1), inputs, strict=True)
+        distances = np.stack([self.distances(*pair) for pair in pairs], axis=1)
+        scores = self.head.class_scores(logits.reshape(-1, logits.shape[2]))
+        taken, has_rival = choose_framing(distances, scores.argmax(axis=1).reshape(distances.shape))
+        best = np.arange(len(framings)), taken
+        unfamiliar = distances[best] > self.distance_limit
+        return Reading(framings[best], logits[best], unfamiliar, unfamiliar | has_rival)
+
+    def probabilities(self, logits: np.ndarray) -> np.ndarray:
+        """Calibrated, for examples that are like the training rows."""
+        return softmax(self.head.class_scores(logits) / self.spec.temperature, axis=1)
+
+    def beliefs(self, reading: Reading) -> np.ndarray:
+        """The probabilities, but nearly even for a doubtful example."""
+        return reading.discounted(self.probabilities(reading.logits))
+
+    def logits(self, examples: Any) -> np.ndarray:
+        """`examples` as in `predict_proba`."""
+        return self.read(as_framings(examples, self.spec)).logits
+
+    def unfamiliar(self, examples: Any) -> np.ndarray:
+        """Whether each example is unlike the training rows. `examples` as in `predict_proba`."""
+        return self.read(as_framings(examples, self.spec)).unfamiliar
+
+    def predict_proba(self, examples: Any) -> np.ndarray:
+        """The probability of each class, as `fedkanecoc predict` gives it.
+
+        Args:
+            examples: An array or a list of images of any size, a list of image files, or rows of
+                numbers. A DataFrame's columns go by name.
+
+        Returns:
+            Rows x classes.
+        """
+        return self.beliefs(self.read(as_framings(examples, self.spec)))
+
+
+def check_finite(weights: Weights, bits: Sequence[int] = ()) -> None:
+    """Raise if training has diverged. `bits` are the numbers of the blocks, if they are bits."""
+    for tensor in weights.values():
+        is_finite = np.isfinite(tensor.reshape(len(tensor), -1).sum(1).numpy(force=True))
+        if not is_finite.all():
+            whose = f" of bit {bits[is_finite.argmin()]}" if len(bits) > 1 else ""
+            raise RunError(f"the weights{whose} are not finite (try a lower learning-rate)")

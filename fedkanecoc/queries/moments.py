@@ -1,0 +1,126 @@
+"""Counts and moments of a client's rows, from which the server fits a model's frozen parts."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from fedkanecoc.errors import RunError
+from fedkanecoc.features.filters import FilterBank
+from fedkanecoc.features.maps import local_maps
+from fedkanecoc.federation.query import SumQuery, Sums, check_counts, check_not_negative
+from fedkanecoc.federation.shard import Shard
+from fedkanecoc.models.familiarity import traits
+from fedkanecoc.models.model import Model
+
+_INPUTS_PER_PASS = 2**21
+
+
+@dataclass(frozen=True)
+class ClassCounts(Sums):
+    counts: Tensor
+    map_products: Tensor  # of a 1 and each pixel's local maps; empty without a filter bank
+
+    def check(self) -> None:
+        check_counts(self.counts)
+        check_not_negative(self.map_products.diagonal())
+
+
+@dataclass(frozen=True)
+class CountClasses(SumQuery[ClassCounts]):
+    """For the class weights, and for drawing the filters."""
+
+    reply_type = ClassCounts
+
+    def sum_rows(self, rows: Shard, model: Model) -> ClassCounts:
+        counts, filters = torch.tensor(rows.class_counts(model.spec)).double(), model.features
+        if not isinstance(filters, FilterBank):
+            return ClassCounts(counts, counts.new_zeros(0, 0))
+        size = filters.mix.shape[1] + 1
+        products = filters.mix.new_zeros(size, size, dtype=torch.float64)
+        for images in rows.passes(filters):
+            maps = local_maps(images, filters.symmetric).double()
+            maps = functional.pad(maps, (0, 0, 1, 0), value=1)
+            products += (maps @ maps.mT).sum(0)
+        return ClassCounts(counts, products)
+
+
+@dataclass(frozen=True)
+class FeatureMoments(Sums):
+    count: Tensor
+    total: Tensor  # of each feature
+    squares: Tensor
+
+    def check(self) -> None:
+        check_counts(self.count)
+        check_not_negative(self.squares)
+
+
+@dataclass(frozen=True)
+class MeasureFeatures(SumQuery[FeatureMoments]):
+    """For placing the spline grid over the filter bank's features."""
+
+    reply_type = FeatureMoments
+
+    def sum_rows(self, rows: Shard, model: Model) -> FeatureMoments:
+        stage = model.features
+        assert stage
+        total, squares = (stage.centre.new_zeros(stage.count, dtype=torch.float64) for _ in "ab")
+        for examples in rows.passes(stage):
+            features = stage.measure(examples).double()
+            total += features.sum(0)
+            squares += features.square().sum(0)
+        return FeatureMoments(total.new_tensor([len(rows)]), total, squares)
+
+
+@dataclass(frozen=True)
+class Histograms(Sums):
+    counts: Tensor  # columns x bins
+
+    def check(self) -> None:
+        check_not_negative(self.counts)
+        check_counts(self.counts.sum(1).max())
+
+
+@dataclass(frozen=True)
+class CountColumnValues(SumQuery[Histograms]):
+    """For placing the spline grid at the quantiles of a table's columns."""
+
+    reply_type = Histograms
+
+    edges: Tensor  # columns x edges; there is a bin between each two, and one beyond each end
+
+    def sum_rows(self, rows: Shard, model: Model) -> Histograms:
+        assert model.features
+        if self.edges.ndim != 2 or len(self.edges) != model.features.count:
+            raise RunError("the edges should be columns x edges")
+        edges = self.edges.to(model.device, torch.float64).contiguous()
+        columns, bins = len(edges), edges.shape[1] + 1
+        offsets = torch.arange(columns, device=model.device).unsqueeze(1) * bins
+        counts = edges.new_zeros(columns * bins)
+        for values in rows.passes(model.features):
+            places = torch.searchsorted(edges, values.T.contiguous()) + offsets
+            counts += places.flatten().bincount(minlength=len(counts))
+        return Histograms(counts.view(columns, bins))
+
+
+@dataclass(frozen=True)
+class TraitMoments(Sums):
+    products: Tensor  # of a 1 and each row's traits
+
+    def check(self) -> None:
+        check_counts(self.products[0, 0])
+        check_not_negative(self.products.diagonal())
+
+
+@dataclass(frozen=True)
+class MeasureTraits(SumQuery[TraitMoments]):
+    """For telling which inputs are unlike the training rows."""
+
+    reply_type = TraitMoments
+
+    def sum_rows(self, rows: Shard, model: Model) -> TraitMoments:
+        batches = rows.inputs(model).split(_INPUTS_PER_PASS // model.spec.inputs + 1)
+        padded = (functional.pad(traits(model.spec, batch), (1, 0), value=1) for batch in batches)
+        return TraitMoments(torch.as_tensor(sum(batch.T @ batch for batch in padded)))

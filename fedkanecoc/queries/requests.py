@@ -1,0 +1,47 @@
+"""Requests between processes. A node runs only the queries that are listed here."""
+
+from typing import Any
+
+from fedkanecoc.errors import RunError
+from fedkanecoc.federation import wire
+from fedkanecoc.federation.query import Query, Request
+from fedkanecoc.models.architectures import Factory
+from fedkanecoc.models.kinds import build_model
+from fedkanecoc.models.spec import ModelSpec
+from fedkanecoc.queries import evaluation, moments, normal_equations, private, training
+
+QUERIES: dict[str, type[Query[Any]]] = {
+    query.__name__: query
+    for query in (
+        moments.CountClasses,
+        moments.MeasureFeatures,
+        moments.CountColumnValues,
+        moments.MeasureTraits,
+        normal_equations.SumNormalEquations,
+        training.TrainLocally,
+        evaluation.Evaluate,
+        *private.PRIVATE_QUERIES,
+    )
+}
+
+
+def encode_request(request: Request) -> wire.Packet:
+    (config, tensors), (frozen, trained) = wire.encode(request.query), request.model_tensors()
+    names = {wire.QUERY: type(request.query).__name__, wire.SPEC: request.model.spec.to_json()}
+    return wire.Packet({**config, **names}, {**tensors, wire.FROZEN: frozen, wire.ARRAYS: trained})
+
+
+def decode_request(packet: wire.Packet, factory: Factory | None) -> Request:
+    name = packet.config[wire.QUERY]
+    if name not in QUERIES:
+        raise RunError(f"it knows no query {name!r}")
+    model = build_model(ModelSpec.from_json(packet.config[wire.SPEC]), factory=factory)
+    request = Request(wire.decode(QUERIES[name], packet), model)
+    frozen, trained = packet.tensors[wire.FROZEN], packet.tensors[wire.ARRAYS]
+    for sent, expected in zip((frozen, trained), request.model_tensors(), strict=True):
+        if wire.shapes_of(sent) != wire.shapes_of(expected):
+            raise RunError("the tensors that it was sent do not fit the model")
+    for key, tensor in model.frozen().items():
+        tensor.copy_(frozen[key])
+    model.set_weights(trained)
+    return request

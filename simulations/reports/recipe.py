@@ -1,0 +1,55 @@
+"""What stands behind a score. A strategy's name alone says too little."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from fedkanecoc import plugins
+from fedkanecoc.settings import Settings
+from simulations.own_settings import MAY_NAME_CODE
+
+# What `cells.csv` states of every run.
+RECIPE_COLUMNS = (
+    *("model", "head", "features", "start", "balance-classes", "weighting", "optimizer"),
+    *("learning-rate", "schedule", "server-momentum"),
+)
+
+
+def used_settings(settings: Settings, result: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that had an effect, with the value of each `auto` or 0, and without this machine's
+    paths. `start` is always among them."""
+    values = settings.to_dict() | {"dataset": settings.data_name, "data-dir": ""}
+    values |= {name: plugins.short_name(values[name]) for name in MAY_NAME_CODE}
+    used = {k: v for k, v in values.items() if v != "" and not settings.why_unused(k)}
+    if result.get("reads_table"):
+        used = {k: v for k, v in used.items() if k not in ("features", "feature-count", "augment")}
+    start = "closed-form" if settings.closed_form else "random"
+    return used | {"start": start} | result.get("used", {})
+
+
+def recipe_in_words(used: Mapping[str, Any]) -> str:
+    features = {"filters": f"{used.get('feature-count')} filter features", "pixels": "raw pixels"}
+    parts = [
+        features.get(used.get("features", ""), "the table's columns"),
+        f"{used['start']} start",
+    ]
+    parts.append("classes balanced" if used["balance-classes"] else "classes not balanced")
+    if "weighting" in used:
+        parts.append(f"weighting {used['weighting']}")
+    if used.get("logit-adjustment"):
+        parts.append("logits adjusted")
+    if "optimizer" in used:
+        rate = as_shown(used["learning-rate"])
+        parts.append(f"{used['optimizer']} at {rate} ({used['schedule']})")
+    if used.get("local-steps"):
+        parts.append(f"{used['local-steps']} local steps")
+    if used.get("server-momentum"):
+        parts.append(f"server momentum {as_shown(used['server-momentum'])}")
+    if "server-rate" in used:
+        parts.append(f"server rate {as_shown(used['server-rate'])}")
+    return ", ".join(parts)
+
+
+def as_shown(value: Any) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    return f"{value:.3g}" if isinstance(value, float) and not value.is_integer() else str(value)

@@ -1,0 +1,1 @@
+"""Reaching clients through a Flower `Grid`."""
