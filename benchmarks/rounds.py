@@ -16,6 +16,7 @@ from scipy.ndimage import gaussian_filter
 from sklearn.datasets import load_digits
 
 from simulations.api import simulate
+from simulations.run_folder import RunFolder
 
 HELD_OUT = 1500  # rows of each of the validation and test splits
 ALLOWED_LOSS = 0.01
@@ -80,11 +81,20 @@ def measure(number: int, seeds: int, split: str, **settings: Any) -> dict[str, A
             simulate(out=Path(scratch, str(seed)), seed=seed, **values).result
             for seed in range(seeds)
         ]
+        error = _sampling_error(np.array(RunFolder(Path(scratch, "0")).analysis()["confusion"]))
     start, end = (
         np.mean([scores[split]["balanced_accuracy"] for scores in each])
         for each in ([result["start"] for result in results], results)
     )
-    return {"set": number, **federation, "start": start, "end": end, "gain": end - start}
+    scores = {"start": start, "end": end, "gain": end - start, "sampling error": error}
+    return {"set": number, **federation, **scores}
+
+
+def _sampling_error(confusion: np.ndarray) -> float:
+    """The standard error of a balanced test accuracy. A rare class makes it large."""
+    rows = confusion.sum(axis=1)
+    recalls = confusion.diagonal() / rows
+    return float(np.sqrt(np.sum(recalls * (1 - recalls) / rows)) / len(rows))
 
 
 if __name__ == "__main__":
@@ -97,8 +107,11 @@ if __name__ == "__main__":
     jobs = (delayed(measure)(number, options.seeds, split) for number in range(options.sets))
     grid = pd.DataFrame(Parallel(n_jobs=-1)(jobs)).sort_values("gain")
     print(grid.head(5).to_string(index=False))
+    losses = -grid["gain"]
     print(
         f"Balanced {split} accuracy, end minus start: mean {grid['gain'].mean():+.4f}, "
         f"from {grid['gain'].min():+.4f} to {grid['gain'].max():+.4f}; "
-        f"{(grid['gain'] < -ALLOWED_LOSS).sum()} of {len(grid)} sets lose more than {ALLOWED_LOSS}."
+        f"{(losses > ALLOWED_LOSS).sum()} of {len(grid)} sets lose more than {ALLOWED_LOSS}, and "
+        f"{(losses > grid['sampling error'].clip(ALLOWED_LOSS)).sum()} of those more than their "
+        "sampling error."
     )

@@ -33,7 +33,7 @@ from fedkanecoc.settings import Settings
 from fedkanecoc.storage import write_whole
 
 _DATA, _STATE, _ALLOW_CODE = "data", "state", "allow-code"
-_BUILT_IN_OBJECTIVE = re.compile(r"(strategies\.\w+:\w+)?")
+_BUILT_IN_OBJECTIVE = re.compile(r"(strategies\.(?!py:)\w+:\w+)?")
 _dealing = threading.Lock()
 
 

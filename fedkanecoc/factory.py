@@ -4,6 +4,7 @@
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -26,6 +27,7 @@ from fedkanecoc.fitting.step_sizes import (
 from fedkanecoc.models.architectures import Factory
 from fedkanecoc.models.kinds import build_model
 from fedkanecoc.models.model import Model
+from fedkanecoc.models.modules import ModuleModel
 from fedkanecoc.models.spec import ModelSpec, ModuleSpec
 from fedkanecoc.schema import Schema
 from fedkanecoc.seeds import generator
@@ -50,6 +52,9 @@ def make_model(settings: Settings, schema: Schema) -> Model:
     limits.check_before_building(settings, spec)
     model = build_model(spec, generator(settings.seed, "weights"), module_factory(settings))
     limits.check_model(settings, model)
+    if isinstance(model, ModuleModel) and spec.module:
+        module = spec.module._replace(untrained_digest=model.untrained_digest())
+        model.spec = replace(spec, module=module)
     return model
 
 
@@ -95,7 +100,7 @@ def make_stages(
         if is_oneshot:
             return ClosedForm(start)
         used = with_auto_resolved(settings, spec, start.step_sizes)
-        return make_steps(used, make_recipe(used, spec, start.class_weights))
+        return make_steps(used, make_recipe(settings, spec, start))
 
     fit = partial(
         fit_start,
@@ -142,10 +147,8 @@ def with_auto_resolved(
     return settings.model_copy(update=automatic)
 
 
-def make_recipe(
-    settings: Settings, spec: ModelSpec, class_weights: tuple[float, ...] = ()
-) -> Recipe:
-    settings = with_auto_resolved(settings, spec)
+def make_recipe(settings: Settings, spec: ModelSpec, start: Start = Start()) -> Recipe:  # noqa: B008
+    settings = with_auto_resolved(settings, spec, start.step_sizes)
     return Recipe(
         optimizer=settings.optimizer,
         learning_rate=float(settings.learning_rate),
@@ -154,7 +157,7 @@ def make_recipe(
         # A symmetric filter bank gives the same features for every flip and turn.
         augment=spec.symmetric and not spec.feature_count,
         logit_adjustment=settings.logit_adjustment,
-        class_weights=class_weights,
+        class_weights=start.class_weights,
     )
 
 

@@ -19,15 +19,17 @@ class GlobalDraws:
     """Gives each `seeded` block its own seed from `rng`, for torch, NumPy and Python alike.
 
     If the first block draws nothing, later ones run without the lock, so that clients which need
-    no random numbers train side by side.
+    no random numbers train side by side. Without `may_draw`, even the first one does.
     """
 
-    def __init__(self, rng: np.random.Generator, device: torch.device) -> None:
+    def __init__(
+        self, rng: np.random.Generator, device: torch.device, may_draw: bool = True
+    ) -> None:
         self.rng = rng
         self.torch_generators = [torch.default_generator]
         if device.type == "cuda":
             self.torch_generators.append(torch.cuda.default_generators[device.index or 0])
-        self.are_used = True
+        self.are_used = may_draw
 
     @contextmanager
     def seeded(self) -> Iterator[None]:

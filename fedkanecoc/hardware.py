@@ -7,6 +7,7 @@ from functools import cache, partial, wraps
 from typing import Any, TypeVar, cast
 
 import torch
+from torch.backends import cudnn
 
 from fedkanecoc.errors import RunError
 
@@ -17,10 +18,9 @@ _PROCESS_DEFAULTS: list[tuple[Callable[[], Any], Callable[[Any], None], Any]] = 
     (torch.get_num_threads, torch.set_num_threads, 1),
     (torch.get_default_dtype, torch.set_default_dtype, torch.float32),
     (torch.get_float32_matmul_precision, torch.set_float32_matmul_precision, "highest"),
-    (
-        partial(getattr, torch.backends.cudnn, "deterministic"),
-        partial(setattr, torch.backends.cudnn, "deterministic"),
-        True,
+    *(
+        (partial(getattr, cudnn, name), partial(setattr, cudnn, name), standard)
+        for name, standard in {"deterministic": True, "benchmark": False}.items()
     ),
 ]
 

@@ -31,6 +31,7 @@ _NOT_THE_USERS = (
     "<",
 )
 _objects: dict[str, Any] = {}
+_files: set[str] = set()  # that are in `sys.modules` under their paths
 generation = 0  # rises when the objects are forgotten, so that nothing cached outlives them
 _loading = threading.RLock()
 
@@ -55,15 +56,19 @@ def short_name(text: str) -> str:
     return text.rpartition(os.sep)[2]
 
 
-def reference_to(thing: Any, fallback_name: str = "own") -> str:
+def reference_to(thing: Any, setting: str = "") -> str:
+    """`setting` names an object that has no name, or whose name another object has."""
     name, module = getattr(thing, "__name__", ""), sys.modules.get(getattr(thing, "__module__", ""))
     if module and module.__name__ != "__main__" and getattr(module, name, None) is thing:
         file = getattr(module, "__file__", None)
         if module.__package__ or not file:
             return f"{module.__name__}:{name}"
         sys.modules[file] = module  # so that this process does not run the file a second time
+        _files.add(file)
         return f"{file}:{name}"
-    reference = IN_MEMORY + (name if name.isidentifier() else fallback_name)
+    reference = IN_MEMORY + name
+    if setting and (not name.isidentifier() or reference in _objects):
+        reference = IN_MEMORY + setting
     _objects[reference] = thing
     return reference
 
@@ -100,9 +105,12 @@ def pickle_objects(path: Path) -> None:
 
 
 def forget_objects() -> None:
+    """After a run, so that the next one sees files and arrays as they are then."""
     global generation
     generation += 1
     _objects.clear()
+    while _files:
+        sys.modules.pop(_files.pop(), None)
 
 
 @contextmanager
@@ -140,13 +148,13 @@ def _from_file(path: str) -> ModuleType:
     if path not in sys.modules:
         spec = importlib.util.spec_from_file_location(path, path)
         assert spec
-        assert spec.loader
         sys.modules[path] = module = importlib.util.module_from_spec(spec)
         module.__package__ = ""
+        _files.add(path)
         # So that it can import the files beside it. Last, or one of them could hide a package.
         sys.path.append(str(Path(path).parent))
         try:
-            spec.loader.exec_module(module)
+            exec(compile(Path(path).read_bytes(), path, "exec"), vars(module))
         except BaseException:
             del sys.modules[path]
             raise

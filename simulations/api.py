@@ -128,7 +128,7 @@ def _as_values(settings: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
         if isinstance(value, Path):
             value = str(value)
         elif name in MAY_NAME_CODE and not isinstance(value, str):
-            value = plugins.reference_to(value, fallback_name=name)
+            value = plugins.reference_to(value, setting=name)
         values[name.replace("_", "-")] = value
     try:
         yield values

@@ -37,7 +37,7 @@ class CentralEvaluator:
     def score(self, model: Model, split: HeldOut) -> Metrics:
         rows = self.val if split == "val" else self.test
         with threads(self.workers) as pool:
-            logits = model.logits_of(rows.inputs(model), pool.map)
+            logits = model.logits_of(rows.inputs(model), pool)
         if not np.isfinite(logits).all():
             raise RunError(
                 "Training diverged: the model's outputs are not finite. Lower learning-rate."

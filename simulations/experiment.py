@@ -73,6 +73,8 @@ class _Experiment:
         elsewhere = settings.ray_address and settings.device == "cuda"
         device = pick_device("auto" if elsewhere else settings.device)
         self.model = make_model(settings, schema).to(device)
+        for caution in self.model.cautions():
+            reporter.note(caution)
         self.algorithm: Algorithm[Any] = make_algorithm(
             settings, self.model.spec, dataset, shards, self._on_start, self._save
         )
@@ -81,8 +83,13 @@ class _Experiment:
             if dataset
             else NodeEvaluator(self.federation)
         )
-        data = {"data": dataset and dataset.sha256, "classes": schema.class_names}
-        folder.begin(data | {"nodes": deployed_ids} | settings.fixed())
+        identity = {
+            "data": dataset and dataset.sha256,
+            "classes": schema.class_names,
+            "nodes": deployed_ids,
+            "the module": self.model.spec.module,
+        }
+        folder.begin(identity | settings.fixed())
 
         self.checkpoints = Checkpoints(folder)
         self.checkpoint = self.checkpoints.restore(settings, reporter.note)

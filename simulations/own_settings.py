@@ -1,6 +1,7 @@
 """Settings that a user's functions declare, as keyword-only parameters with defaults."""
 
-from collections.abc import Mapping
+import inspect
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
@@ -21,6 +22,7 @@ def own_settings(settings: Settings, given: Mapping[str, Any]) -> tuple[dict[str
     dormant: set[str] = set()
     for part in MAY_NAME_CODE:
         defaults = _declared_by(part, getattr(settings, part))
+        _check_keyword_only(getattr(settings, part), given.keys() - defaults.keys())
         if settings.why_unused(part):
             dormant |= defaults.keys()
             continue
@@ -43,6 +45,19 @@ def _declared_by(part: str, choice: str) -> dict[str, Any]:
             raise RunError(f"{part}: {choice} declares {parameter}, which is a name of ours.")
         defaults[name] = default
     return defaults
+
+
+def _check_keyword_only(choice: str, undeclared: Collection[str]) -> None:
+    function = plugins.load(choice) if plugins.is_reference(choice) else None
+    if not inspect.isfunction(function):
+        return
+    for parameter in inspect.signature(function).parameters.values():
+        name = parameter.name.replace("_", "-")
+        if name in undeclared and name not in setting_names():
+            raise RunError(
+                f"{name}: to be a setting, that parameter of {function.__name__} must come after "
+                "a *, and have a number, a text or a bool as its default."
+            )
 
 
 def _converted(name: str, value: Any, default: Any) -> Any:

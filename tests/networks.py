@@ -1,6 +1,7 @@
 """Modules that a user might bring."""
 
 import random
+import time
 
 import numpy as np
 import torch
@@ -36,6 +37,9 @@ class Unruly(nn.Module):
 
     def forward(self, x):
         x = self.tied(self.square(self.frozen(self.lazy(x.view(len(x), -1))))) @ self.projection
+        self.kept = x
+        time.sleep(1e-4)  # for another thread to come between
+        x = self.kept
         if self.training:
             self.calls += 1
             x = x * (1 + 0.01 * (self.calls + random.random() + np.random.rand()))

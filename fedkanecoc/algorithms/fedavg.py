@@ -80,7 +80,8 @@ class FedAvg(Algorithm[FedAvgState]):
 
     def step(self, state: FedAvgState, federation: Federation) -> tuple[FedAvgState, Metrics]:
         requests = self.requests(state)
-        return self.aggregate(state, requests, federation.each(requests, state.done + 1))
+        replies = federation.each(requests, server_round=state.done + 1)
+        return self.aggregate(state, requests, replies)
 
     def requests(self, state: FedAvgState) -> dict[int, Request]:
         """Sample the next round's clients, and say what each is to train."""

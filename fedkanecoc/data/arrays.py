@@ -12,6 +12,11 @@ from fedkanecoc.seeds import generator
 from fedkanecoc.settings import Settings
 
 _MOST_CHANNELS = 4
+_ADVICE = {
+    "labels": "Give class numbers or names, and not one-hot rows",
+    "sites": "A test split goes in a dict, under the key test",
+    "patients": "The order is examples, labels, sites, patients",
+}
 _FORMS = "(examples, labels), a torch Dataset, or a dict of those under train, val and test"
 
 
@@ -66,10 +71,13 @@ def _parts(rows: Any) -> tuple[Any, ...]:
 def _split(examples: Any, *per_row: Any) -> Split:
     examples = _examples(np.asarray(examples))
     texts = []
-    for kind, given in zip(("labels", "sites", "patients"), per_row, strict=False):
+    for kind, given in zip(_ADVICE, per_row, strict=False):
         values = np.asarray(given)
         if given is not None and values.size != len(examples):
-            raise RunError(f"it has {values.size} {kind} for {len(examples)} examples")
+            raise RunError(
+                f"its {kind} have the shape {values.shape}, and should be one for each of the "
+                f"{len(examples):,} examples. {_ADVICE[kind]}"
+            )
         if given is not None and any(value is None or value != value for value in values.flat):
             raise RunError(f"one of its {kind} is missing")
         texts.append(None if given is None else values.ravel().astype(str))

@@ -22,7 +22,7 @@ from fedkanecoc.schema import Schema
 from fedkanecoc.settings import Settings, describe, setting_names
 
 DATA_SETTINGS = [name for name in setting_names() if describe(name)["group"] == "Data"]
-_NAMES_SHOWN = 12
+_NAMES_SHOWN, _FEW_LEVELS = 12, 32
 _loading = threading.Lock()
 
 
@@ -89,6 +89,10 @@ def _load(settings: Settings, like: Schema | None, wanted: tuple[str, ...], _sta
     elif settings.data != "folder" and not schema.columns:
         if not (like or settings.data == "digits"):
             schema = images.described(splits["val"].examples, schema)
+            brightest = float(splits["val"].examples.max())
+            is_dim = schema.value_range == EIGHT_BITS and 0 < brightest <= _FEW_LEVELS
+            if settings.data == "python" and is_dim:  # as scikit-learn's digits are
+                schema = replace(schema, value_range=(0, brightest))
         splits = {
             name: replace(split, examples=images.conform(split.examples, schema))
             for name, split in splits.items()

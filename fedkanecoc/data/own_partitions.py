@@ -1,6 +1,7 @@
 """A partition that the user brings: a CSV file, a function, or a flwr-datasets partitioner."""
 
 import copy
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +29,8 @@ def load_shards(train: Split, settings: Settings) -> list[np.ndarray]:
             shards = shards(train.labels.copy(), settings.clients, rng, **options)
         if hasattr(shards, "load_partition"):
             shards = _from_partitioner(shards, train)
+        if isinstance(shards, Mapping):  # by client
+            shards = shards.values()
         return _checked([np.asarray(shard) for shard in shards], len(train.labels))
 
 

@@ -11,7 +11,10 @@ class Federation:
     size: int  # clients, numbered from 0
 
     def each(
-        self, requests: Mapping[int, Request], server_round: int = 0, like: Sums | None = None
+        self,
+        requests: Mapping[int, Request],
+        server_round: int = 0,
+        shaped_like: Sums | None = None,
     ) -> Iterator[tuple[int, Any]]:
         """Send each client its request, and give those that answered with their replies.
 
@@ -21,7 +24,7 @@ class Federation:
         Args:
             requests: By client.
             server_round: Counts from 1. It is 0 for the sums before and between the rounds.
-            like: For sums, the shapes that a reply must have.
+            shaped_like: For sums, the shapes that a reply must have.
         """
         raise NotImplementedError
 
@@ -29,7 +32,7 @@ class Federation:
         """Ask all clients, and add up their sums in float64."""
         total = query.zero(model)
         requests = dict.fromkeys(range(self.size), Request(query, model))
-        for _, sums in self.each(requests, like=total):
+        for _, sums in self.each(requests, shaped_like=total):
             total.add(sums)
         return total
 

@@ -44,10 +44,18 @@ class FallibleFederation(Federation):
         raise NotImplementedError
 
     def each(
-        self, requests: Mapping[int, Request], server_round: int = 0, like: Sums | None = None
+        self,
+        requests: Mapping[int, Request],
+        server_round: int = 0,
+        shaped_like: Sums | None = None,
     ) -> Iterator[tuple[int, Any]]:
         conditions, request_bytes = self.conditions, _bytes_by_client(requests)
-        reply_bytes = count_bytes(tensors_in(like)) // 2 if like else max(request_bytes.values())
+        # Large sums travel in float32, and their total is in float64. An update is a model's size.
+        reply_bytes = (
+            count_bytes(tensors_in(shaped_like)) // 2
+            if shaped_like
+            else max(request_bytes.values())
+        )
         window = min(_BYTES_IN_FLIGHT // max(reply_bytes, 1), _MOST_IN_FLIGHT)
         window = max(window, 2 * conditions.workers)
 
@@ -63,7 +71,7 @@ class FallibleFederation(Federation):
             for client, outcome in zip(clients, outcomes, strict=True):
                 if not isinstance(outcome, Failure):
                     self._bytes_up += count_bytes(tensors_in(outcome))
-                yield validated(outcome, requests[client], like)
+                yield validated(outcome, requests[client], shaped_like)
 
         # No later round makes up for missing sums, so those wait for clients that are away.
         patience = 0 if server_round else conditions.timeout
@@ -82,11 +90,11 @@ class FallibleFederation(Federation):
         return traffic
 
 
-def validated(outcome: Any, request: Request, like: Sums | None = None) -> Any:
+def validated(outcome: Any, request: Request, shaped_like: Sums | None = None) -> Any:
     """The reply, or a `Failure` that says why it is refused. Nothing reaches a model otherwise."""
     if isinstance(outcome, Failure):
         return outcome
-    if like and shapes_of(tensors_in(outcome)) != shapes_of(tensors_in(like)):
+    if shaped_like and shapes_of(tensors_in(outcome)) != shapes_of(tensors_in(shaped_like)):
         return Failure("its sums do not have the shape that was asked for")
     try:
         request.query.validate(outcome, request.model)

@@ -27,7 +27,10 @@ class PooledRows(Federation):
         self.size = len(pieces)
 
     def each(
-        self, requests: Mapping[int, Request], server_round: int = 0, like: Sums | None = None
+        self,
+        requests: Mapping[int, Request],
+        server_round: int = 0,
+        shaped_like: Sums | None = None,
     ) -> Iterator[tuple[int, Any]]:
         def answer(piece: int) -> tuple[int, Any]:
             query, model = requests[piece]

@@ -36,7 +36,7 @@ class Classifier(Model):
         model.load_state_dict(tensors, assign=True)
         return model.to(model.device)
 
-    around = from_state_dict
+    around = from_state_dict  # the name under which released programs call it
 
     def outputs(self, inputs: Tensor) -> Outputs:
         *hidden, logits = self.bank.layer_outputs(inputs)

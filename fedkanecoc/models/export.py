@@ -15,7 +15,6 @@ from fedkanecoc.errors import RunError
 from fedkanecoc.hardware import standard_torch
 from fedkanecoc.models.model import Model
 from fedkanecoc.models.readings import towards_even
-from fedkanecoc.plugins import blaming
 
 
 class Predictor(nn.Module):
@@ -85,7 +84,7 @@ def onnx_bytes(predictor: Predictor) -> bytes:
     """For any number of rows. The file's metadata names the classes, and a table's columns."""
     spec, log = predictor.model.spec, logging.getLogger("torch.onnx")
     level = log.level
-    with blaming("The model cannot be exported"), warnings.catch_warnings(action="ignore"):
+    with warnings.catch_warnings(action="ignore"):
         log.setLevel(logging.ERROR)
         try:
             program = torch.onnx.export(
@@ -96,6 +95,12 @@ def onnx_bytes(predictor: Predictor) -> bytes:
                 dynamic_shapes=({0: "rows"},),
                 verbose=False,
             )
+        except torch.onnx.OnnxExporterError as error:
+            cause = str(error.__cause__ or error).strip().splitlines()[0]
+            raise RunError(
+                f"Torch cannot export this module ({cause}). Its forward pass must not branch on "
+                "its input, and should use x.shape[0] in place of len(x)."
+            ) from error
         finally:
             log.setLevel(level)
     assert program

@@ -1,7 +1,8 @@
 """What trainers, algorithms and reports know of a model, whichever kind it is."""
 
 import copy
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
+from concurrent.futures import Executor
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -43,6 +44,7 @@ class Model(nn.Module):
     """
 
     bank: BitBank | None
+    is_users_own = False  # whether its network is a user's code, which may do anything
     inputs_per_pass = _INPUTS_PER_PASS  # bounds the memory of a prediction
 
     def __init__(self, spec: ModelSpec) -> None:
@@ -91,8 +93,16 @@ class Model(nn.Module):
         return self
 
     def working_copy(self) -> "Model":
-        """A model like this one for the calling thread to train, once it has set the weights."""
+        """A model like this one for the calling thread to train. It must set the weights first."""
         raise NotImplementedError
+
+    def for_one_thread(self) -> "Model":
+        """This model, or a copy of it if running it may change it."""
+        return self
+
+    def cautions(self) -> list[str]:
+        """What a user should know about their network before trusting its scores."""
+        return []
 
     # What they share.
 
@@ -116,14 +126,15 @@ class Model(nn.Module):
     def forward(self, examples: Tensor) -> Tensor:
         return self.outputs(self.prepare(examples)).logits
 
-    def logits_of(self, inputs: Tensor, apply: Callable[..., Iterable[Tensor]] = map) -> np.ndarray:
-        """For any number of prepared rows. `apply` may be the `map` of a pool of threads."""
-        passes = inputs.split(self.inputs_per_pass // self.spec.inputs + 1)
-        return torch.cat(list(apply(self._logits_of_pass, passes))).cpu().numpy()
+    def logits_of(self, inputs: Tensor, pool: Executor | None = None) -> np.ndarray:
+        """For any number of prepared rows, perhaps on a pool of threads."""
 
-    @torch.no_grad()
-    def _logits_of_pass(self, inputs: Tensor) -> Tensor:
-        return self.outputs(inputs).logits
+        @torch.no_grad()
+        def run(rows: Tensor) -> Tensor:
+            return (self.for_one_thread() if pool else self).outputs(rows).logits
+
+        passes = inputs.split(self.inputs_per_pass // self.spec.inputs + 1)
+        return torch.cat(list(pool.map(run, passes) if pool else map(run, passes))).cpu().numpy()
 
     def distances(self, examples: np.ndarray, inputs: Tensor) -> np.ndarray:
         """How far each example is from the training rows; 0 if the model does not know."""

@@ -1,22 +1,25 @@
 """The other kind of model: any torch module, alone or as a learned stem under a bit bank."""
 
 import copy
+import hashlib
 import threading
 from itertools import chain
 
 import numpy as np
 import torch
+from safetensors.torch import save
 from torch import Tensor, nn
 
 from fedkanecoc.errors import RunError
 from fedkanecoc.global_draws import GlobalDraws
-from fedkanecoc.models.architectures import Factory
+from fedkanecoc.models.architectures import ARCHITECTURES, Factory
 from fedkanecoc.models.bank import make_bank
 from fedkanecoc.models.edges import on_grid
 from fedkanecoc.models.model import Model, Outputs, Weights
 from fedkanecoc.models.spec import ModelSpec
 from fedkanecoc.plugins import blaming
 from fedkanecoc.seeds import generator
+from fedkanecoc.tensors import copied
 
 _TRIAL_ROWS = 3
 _this_thread = threading.local()
@@ -37,7 +40,8 @@ class ModuleModel(Model):
     def __init__(self, spec: ModelSpec, factory: Factory) -> None:
         super().__init__(spec)
         assert spec.module
-        name, seed, options, stem_width = spec.module
+        name, seed, options, stem_width, _ = spec.module
+        self.is_users_own = factory not in ARCHITECTURES.values()
         height_and_width, channels = spec.shape[:-1], spec.shape[-1]
         shape = (spec.inputs,) if self.features else (channels, *height_and_width)
         width, rng = stem_width or spec.logits, generator(seed, "weights")
@@ -47,7 +51,8 @@ class ModuleModel(Model):
             with GlobalDraws(rng, torch.device("cpu")).seeded():
                 self.module = _checked(factory(shape, width, **dict(options)))
                 self._statistic_names = _try_out(self.module, shape, width)
-            self._is_random_in_evaluation = _draws_in_evaluation(self.module, shape)
+            self.is_random, self.mixes_rows = _habits_in_evaluation(self.module, shape)
+        self.width = width
         self.bank = make_bank(spec, width, rng) if stem_width else None
         for layer in self.module.modules():
             if isinstance(layer, nn.Linear):
@@ -59,7 +64,9 @@ class ModuleModel(Model):
             stem_outputs = self.bank_inputs(inputs)
             return Outputs(self.bank(stem_outputs), stem_outputs)
         logits = self._run_module(inputs)
-        return Outputs(logits, vars(_this_thread).pop("last_linear_input", logits).flatten(1))
+        read = vars(_this_thread).pop("last_linear_input", None)
+        is_per_row = read is not None and read.numel() % len(logits) == 0
+        return Outputs(logits, read.reshape(len(logits), -1) if is_per_row else logits)
 
     def bank_inputs(self, inputs: Tensor) -> Tensor:
         return self._run_module(inputs).tanh()  # which keeps them on the spline grid
@@ -68,10 +75,9 @@ class ModuleModel(Model):
         x = on_grid(inputs)
         if not self.features:
             x = x.unflatten(1, self.spec.shape).permute(0, 3, 1, 2).contiguous()
-        if self._is_random_in_evaluation and not self.training:
-            with GlobalDraws(generator(0, "evaluation"), self.device).seeded():
-                return self.module(x)
-        return self.module(x)
+        may_draw = self.is_random and not (self.training or torch.compiler.is_exporting())
+        with GlobalDraws(generator(0, "evaluation"), self.device, may_draw).seeded():
+            return self.module(x).reshape(x.shape[0], self.width)  # `squeeze` drops a single row
 
     def weights(self) -> dict[str, Tensor]:
         return {name: p.data[None] for name, p in self.named_parameters() if p.requires_grad}
@@ -95,6 +101,31 @@ class ModuleModel(Model):
         """A new one each time, so that nothing in a module can pass from client to client."""
         shared = {id(part): part for part in (self.spec, self.features, self.familiarity) if part}
         return copy.deepcopy(self, shared)
+
+    def for_one_thread(self) -> "ModuleModel":
+        """A user's `forward` may keep something in `self`. The built-in ones do not."""
+        return self.working_copy() if self.is_users_own else self
+
+    def cautions(self) -> list[str]:
+        if self.is_random:
+            return [
+                "The module draws random numbers even in evaluation, so its scores are noisy. Does "
+                "it call functional.dropout without training=self.training?"
+            ]
+        if self.mixes_rows:
+            return [
+                "The module's answer for a row depends on the other rows of its batch. Does it "
+                "lack batch_first=True, or a BatchNorm's running statistics?"
+            ]
+        return []
+
+    def untrained_digest(self) -> str:
+        """Of the tensors that no training changes. Those never travel, so the factory must give the
+        same ones on every node and in a resumed run. Empty if there are none."""
+        changing = {*self.weights(), *self._statistic_names}
+        tensors = chain(self.module.named_parameters("module"), self.module.named_buffers("module"))
+        fixed = copied({name: tensor for name, tensor in tensors if name not in changing})
+        return hashlib.sha256(save(fixed)).hexdigest() if fixed else ""
 
 
 def _note_input(layer: nn.Module, arguments: tuple[Tensor, ...]) -> None:
@@ -135,9 +166,11 @@ def _try_out(module: nn.Module, shape: tuple[int, ...], outputs: int) -> list[st
 
 
 @torch.no_grad()
-def _draws_in_evaluation(module: nn.Module, shape: tuple[int, ...]) -> bool:
-    """As one does that calls `functional.dropout` without `training`."""
-    draws = GlobalDraws(generator(0, "evaluation"), torch.device("cpu"))
+def _habits_in_evaluation(module: nn.Module, shape: tuple[int, ...]) -> tuple[bool, bool]:
+    """Whether it draws random numbers, and whether one row's logits depend on the other rows."""
+    rng, trial = generator(0, "evaluation"), copy.deepcopy(module)
+    rows = torch.tensor(rng.uniform(-1, 1, (2 * _TRIAL_ROWS, *shape)), dtype=torch.float32)
+    draws = GlobalDraws(rng, torch.device("cpu"))
     with draws.seeded():
-        module(torch.zeros(_TRIAL_ROWS, *shape))
-    return draws.are_used
+        among_all, among_few = trial(rows)[0], trial(rows[:_TRIAL_ROWS])[0]
+    return draws.are_used, not torch.allclose(among_all, among_few, rtol=1e-3, atol=1e-4)

@@ -18,6 +18,7 @@ class ModuleSpec(NamedTuple):
     seed: int = 0  # of its starting weights
     options: tuple[tuple[str, Any], ...] = ()  # keyword arguments of its function
     stem_width: int = 0  # its outputs, if a bit bank reads them; 0 if it gives the logits itself
+    untrained_digest: str = ""  # see `ModuleModel.untrained_digest`
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from fedkanecoc.federation import wire
 from fedkanecoc.federation.query import Query, Request
 from fedkanecoc.models.architectures import Factory
 from fedkanecoc.models.kinds import build_model
+from fedkanecoc.models.modules import ModuleModel
 from fedkanecoc.models.spec import ModelSpec
 from fedkanecoc.queries import evaluation, moments, normal_equations, private, training
 
@@ -36,6 +37,9 @@ def decode_request(packet: wire.Packet, factory: Factory | None) -> Request:
     if name not in QUERIES:
         raise RunError(f"it knows no query {name!r}")
     model = build_model(ModelSpec.from_json(packet.config[wire.SPEC]), factory=factory)
+    digest = model.spec.module and model.spec.module.untrained_digest
+    if isinstance(model, ModuleModel) and model.untrained_digest() != digest:
+        raise RunError("its module has other frozen weights than the server's")
     request = Request(wire.decode(QUERIES[name], packet), model)
     frozen, trained = packet.tensors[wire.FROZEN], packet.tensors[wire.ARRAYS]
     for sent, expected in zip((frozen, trained), request.model_tensors(), strict=True):

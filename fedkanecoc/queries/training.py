@@ -1,5 +1,6 @@
 """A client's part of a round: train the server's model on its own rows, and report."""
 
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from math import ceil, isfinite
 from typing import Any, Literal
@@ -13,6 +14,7 @@ from fedkanecoc.errors import RunError
 from fedkanecoc.federation.client import Client
 from fedkanecoc.federation.query import MAX_ROWS, Query
 from fedkanecoc.federation.wire import shapes_of
+from fedkanecoc.global_draws import GlobalDraws
 from fedkanecoc.models.model import Model, Weights, check_finite
 from fedkanecoc.queries.memory import ClientMemory
 from fedkanecoc.seeds import generator
@@ -92,18 +94,21 @@ class TrainLocally(Query[ClientUpdate]):
 
     def run(self, client: Client, model: Model) -> ClientUpdate:
         plan, start, inputs = self.plan, model.weights(), client.train.inputs(model)
-        own = model.working_copy()
-        memory, objective = self._memory_and_objective(client, model, own)
-        trainer = Trainer(own, inputs, client.train.labels, plan.recipe, objective, start)
+        trained = model.working_copy()
+        memory, objective = self._memory_and_objective(client, model, trained)
+        trainer = Trainer(trained, inputs, client.train.labels, plan.recipe, objective, start)
         steps, local_loss = self._train(trainer, client)
 
         # A change is far smaller than a weight, so 16 bits lose far less of it.
         kind = torch.float16 if plan.half_precision else torch.float32
-        trained = own.weights()
+        weights = trained.weights()
         memory_change: Weights = {}
         if memory and objective:
+            with self._seeded(client, "memory"):
+                remembered = objective.memory()
             is_sent = objective.shares_memory
-            change = _change(objective.own, objective.memory(), kind if is_sent else torch.float32)
+            before = copied(memory.of_blocks(self.bits), model.device)
+            change = _change(before, remembered, kind if is_sent else torch.float32)
             memory.add(self.bits, change, self.server_round)
             memory_change = change if is_sent else {}
         return ClientUpdate(
@@ -114,9 +119,9 @@ class TrainLocally(Query[ClientUpdate]):
             shared_loss=self._shared_loss(model, trainer) if self.measured_rounds else None,
             local_loss=local_loss,
             bit_weights=self._bit_weights(trainer),
-            arrays=_change(start, trained, kind) if plan.half_precision else copied(trained),
+            arrays=_change(start, weights, kind) if plan.half_precision else copied(weights),
             is_change=plan.half_precision,
-            statistics=copied(own.statistics()),
+            statistics=copied(trained.statistics()),
             memory_change=memory_change,
         )
 
@@ -151,7 +156,7 @@ class TrainLocally(Query[ClientUpdate]):
             raise RunError("its loss is not finite (try a lower learning-rate)")
 
     def _memory_and_objective(
-        self, client: Client, model: Model, own: Model
+        self, client: Client, model: Model, trained: Model
     ) -> tuple[ClientMemory | None, Objective | None]:
         if not self.objective:
             return None, None
@@ -159,16 +164,22 @@ class TrainLocally(Query[ClientUpdate]):
         if kind.remembers:
             memory = ClientMemory(client.store, self.accepted_round, self.block_count, start)
             memory.prune(self.server_round, self.checkpointed_rounds)
-        return memory, kind(
-            self.plan.settings,
-            start=copied(start, model.device),
-            own=copied(memory.of_blocks(self.bits) if memory else {}, model.device),
-            mean=copied(self.mean_memory, model.device),
-            model=own,
-            server_model=model,
-            class_counts=client.train.class_counts(model.spec),
-            **self.objective_options,
-        )
+        trained.set_weights(start)
+        with self._seeded(client, "objective"):
+            return memory, kind(
+                self.plan.settings,
+                start=copied(start, model.device),
+                own=copied(memory.of_blocks(self.bits) if memory else {}, model.device),
+                mean=copied(self.mean_memory, model.device),
+                model=trained,
+                server_model=model.for_one_thread(),
+                class_counts=client.train.class_counts(model.spec),
+                **self.objective_options,
+            )
+
+    def _seeded(self, client: Client, purpose: str) -> AbstractContextManager[None]:
+        rng = generator(self.seed, purpose, self.server_round, client.number)
+        return GlobalDraws(rng, client.device).seeded()
 
     def _train(self, trainer: Trainer, client: Client) -> tuple[int, float]:
         """Gives the number of steps, and the mean loss of the last pass."""
@@ -187,7 +198,8 @@ class TrainLocally(Query[ClientUpdate]):
         trained_rows = self.measured_rounds * rows_per_round
         count = min(rows, max(_FEWEST_LOSS_ROWS, round(_LOSS_SAMPLE_SHARE * trained_rows)))
         sample = torch.arange(count, device=model.device) * rows // count
-        labels, logits = trainer.labels[sample], model.logits_of(trainer.inputs[sample])
+        labels = trainer.labels[sample]
+        logits = model.for_one_thread().logits_of(trainer.inputs[sample])
         losses = model.head.losses(torch.as_tensor(logits, device=model.device), labels)
         return float((losses * trainer.terms.class_weights[labels]).mean()) / model.head.questions
 

@@ -23,8 +23,6 @@ def check_together(settings: "Settings") -> None:
         raise ValueError(f"hidden: the layer norm of kan = {settings.kan} erases a width of 1")
     if settings.dp_epsilon and settings.module:
         raise ValueError("dp-epsilon: only the closed form is private, and a torch module has none")
-    if settings.strategy == "fednova" and settings.robust:
-        raise ValueError("aggregator: fednova is itself a way of combining the updates")
     if settings.strategy == "oneshot" and not settings.convex:
         raise ValueError(
             "strategy: oneshot needs a single layer of B-splines or lines, so model = kan, "

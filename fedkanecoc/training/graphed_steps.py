@@ -11,7 +11,6 @@ from weakref import WeakKeyDictionary, proxy
 import torch
 from torch import Tensor, nn
 
-from fedkanecoc.global_draws import GlobalDraws
 from fedkanecoc.models.model import Model
 from fedkanecoc.training.steps import AutogradStepper, LossTerms
 
@@ -39,7 +38,7 @@ class GraphedStepper(AutogradStepper):
         self.addresses = _addresses(model)
         self.recordings: dict[int, _Recording] = {}
 
-    def step(self, inputs: Tensor, labels: Tensor, draws: GlobalDraws) -> None:
+    def step(self, inputs: Tensor, labels: Tensor) -> None:
         count = len(inputs)
         rows = -(-count // _ROWS) * _ROWS
         if rows not in self.recordings:

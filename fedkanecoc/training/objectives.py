@@ -14,7 +14,7 @@ class Batch(NamedTuple):
 
     inputs: Tensor  # what `Model.outputs` takes
     labels: Tensor
-    logits: Tensor
+    logits: Tensor  # one for each class, or under a code for each bit
     representation: Tensor  # what the model's last layer reads
 
 
@@ -51,8 +51,9 @@ class Objective:
         """The loss of each row. The step is taken on their mean, under the class weights."""
         return self.model.head.losses(batch.logits, batch.labels)
 
-    def correct(self, name: str, weight: Tensor, gradient: Tensor) -> None:
-        """Change the gradient of one weight tensor in place, before a step."""
+    def correct(self, name: str, weight: Tensor, gradient: Tensor) -> Tensor | None:
+        """Before a step, change the gradient of one weight tensor in place, or give a new one."""
+        return None
 
     def memory(self) -> Weights:
         """What to remember after the last step: tensors shaped like the weights."""

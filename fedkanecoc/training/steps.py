@@ -45,6 +45,10 @@ class Stepper(Protocol):
 
 
 class AutogradStepper:
+    # Each call of `steps` seeds these anew.
+    loss_draws: GlobalDraws
+    correction_draws: GlobalDraws
+
     def __init__(
         self, model: Model, terms: LossTerms, optimizer: str, objective: Objective | None = None
     ) -> None:
@@ -73,12 +77,15 @@ class AutogradStepper:
         self.rate.fill_(rate)
         self.total.zero_()
         self.model.train()
-        draws = GlobalDraws(rng.spawn(1)[0], self.model.device)
+        # The backward pass comes between the two, and so never waits for another thread.
+        own_rng, device, has_objective = rng.spawn(1)[0], self.model.device, bool(self.objective)
+        self.loss_draws = GlobalDraws(own_rng, device, self.model.is_users_own or has_objective)
+        self.correction_draws = GlobalDraws(own_rng, device, has_objective)
         for rows, classes in zip(inputs.split(batch_size), labels.split(batch_size), strict=True):
             if len(classes) == 1:  # a single row has no batch statistics
                 for layer in self.batch_norms:
                     layer.eval()
-            self.step(rows, classes, draws)
+            self.step(rows, classes)
         return self.total.clone()
 
     def finish(self) -> None:
@@ -87,8 +94,8 @@ class AutogradStepper:
     def state(self) -> list[Tensor]:
         return [*self.moments[0], *self.moments[1], *self.step_counts, self.total]
 
-    def step(self, inputs: Tensor, labels: Tensor, draws: GlobalDraws) -> None:
-        with draws.seeded():
+    def step(self, inputs: Tensor, labels: Tensor) -> None:
+        with self.loss_draws.seeded():
             losses = self.losses(inputs, labels)
         self.descend(losses, labels, self.rate.new_full(labels.shape, 1 / len(labels)))
 
@@ -115,8 +122,11 @@ class AutogradStepper:
         if self.objective:
             # Autograd may give two parameters one gradient tensor, and `correct` changes it.
             gradients = [gradient.clone() for gradient in gradients]
-            for (name, weight), gradient in zip(self.weights.items(), gradients, strict=True):
-                self.objective.correct(name, weight, gradient.view_as(weight))
+            with self.correction_draws.seeded():
+                for (name, weight), gradient in zip(self.weights.items(), gradients, strict=True):
+                    corrected = self.objective.correct(name, weight, gradient.view_as(weight))
+                    if isinstance(corrected, Tensor):
+                        gradient.copy_(corrected.view_as(gradient))
         if not self.step_counts:
             for parameter, gradient in zip(self.parameters, gradients, strict=True):
                 parameter.addcmul_(gradient, self.rate, value=-1)

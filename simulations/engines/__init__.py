@@ -14,7 +14,9 @@ def start_run(settings: Settings, folder: RunFolder, reporter: Reporter, engine:
     if settings.partition not in DRAWN_PARTITIONS:
         from fedkanecoc.data.partition import count_clients
 
-        settings = count_clients(settings)
+        asked, settings = settings.clients, count_clients(settings)
+        if settings.partition_kind == "python" and settings.clients != asked:
+            reporter.note(f"The partition makes {settings.clients} clients, and not {asked}.")
     with folder.claim(settings):
         run_on_engine(settings, folder, reporter, engine)
 

@@ -60,7 +60,8 @@ def _handed_over(settings: Settings) -> Iterator[dict[str, str]]:
 
         # Its objective must be named here, since the clients load it and never call the strategy.
         trial = settings.model_copy(update={"learning_rate": 1.0, "server_rate": 1.0})
-        plugins.reference_to(make_parts(trial).objective_class)
+        if objective := make_parts(trial).objective_class:
+            plugins.reference_to(objective)
     with tempfile.NamedTemporaryFile() as file:
         plugins.pickle_objects(Path(file.name))
         yield {plugins.PICKLE_VARIABLE: file.name}

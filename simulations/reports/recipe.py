@@ -42,9 +42,9 @@ def recipe_in_words(used: Mapping[str, Any]) -> str:
         parts.append(f"{used['optimizer']} at {rate} ({used['schedule']})")
     if used.get("local-steps"):
         parts.append(f"{used['local-steps']} local steps")
-    if used.get("server-momentum"):
+    if used.get("server-momentum", 0) not in (0, "auto"):
         parts.append(f"server momentum {as_shown(used['server-momentum'])}")
-    if "server-rate" in used:
+    if used.get("strategy") in ("fedadam", "fedyogi"):
         parts.append(f"server rate {as_shown(used['server-rate'])}")
     return ", ".join(parts)
 

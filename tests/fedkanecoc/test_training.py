@@ -22,7 +22,7 @@ INPUTS = torch.tensor(IMAGES).flatten(1) / 127.5 - 1
 def separate_network(model, bit):
     """One bit of the bank, as the paper's way would hold it."""
     spec = model.spec
-    network = make_network([48, *spec.hidden, model.head.outputs], spec.grid, spec.order)
+    network = make_network([48, *spec.hidden, spec.logits // spec.networks], spec.grid, spec.order)
     for plain, layer in zip(network, model.bank.layers, strict=True):
         weight = layer.weight[bit].detach().clone()
         plain.coefficients.data, plain.base.data = weight[..., :-1], weight[..., -1]

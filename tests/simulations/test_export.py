@@ -88,3 +88,10 @@ def test_torch_export_takes_the_model_and_leaves_it_usable(tmp_path):
     )
     errors = np.abs(program.module()(images).numpy(force=True) - model.logits(images))
     assert np.quantile(errors, 0.95) < 1e-4  # in the rest, a feature has rounded the other way
+
+
+def test_a_module_that_torch_cannot_export_gets_advice(tmp_path):
+    own = f"{networks.__file__}:Unruly"
+    with pytest.raises(RunError, match=r"x\.shape\[0\] in place of len"):
+        exported(simulate(tmp_path, {"model": own}), "--model", own)
+    assert not (tmp_path / "model.onnx").exists()

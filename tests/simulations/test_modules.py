@@ -26,10 +26,12 @@ from strategies.parts import Parts
 from tests import networks
 from tests.helpers import (
     COMMAND,
+    StopAfter,
     call,
     evaluated,
     flags,
     simulate,
+    small_module,
     write_medmnist,
     write_wine,
 )
@@ -97,6 +99,7 @@ def test_random_layers_follow_the_seed_and_not_the_workers(tmp_path, model, mode
         for n, change in enumerate([{"workers": 1}, {"workers": 2}, {"seed": 1}])
     )
     assert model_hash(one) == model_hash(two) != model_hash(other)
+    assert one.history()["train_loss"] == two.history()["train_loss"]
     assert torch.equal(states[0], torch.get_rng_state())
     assert states[1] == random.getstate()
     assert (
@@ -225,6 +228,64 @@ def test_a_stored_run_never_runs_the_code_that_it_names(tmp_path):
         (tmp_path / f"{new}.py").write_text(code.replace(old, new))
         with pytest.raises(RunError, match=message):
             evaluated(tmp_path / "run", "--model", f"{tmp_path / new}.py:make")
+
+
+class Squeezing(nn.Module):
+    def __init__(self, shape, outputs):
+        super().__init__()
+        self.convolution, self.last = nn.Conv2d(1, 4, 8), nn.Linear(4, outputs)
+
+    def forward(self, x):
+        return self.last(self.convolution(x).squeeze())
+
+
+def test_a_module_that_squeezes_a_single_row_still_predicts_it(tmp_path):
+    model = api.simulate(out=tmp_path, model=Squeezing, **SHORT).model
+    images = np.arange(128).reshape(2, 8, 8) % 16
+    np.testing.assert_allclose(model.logits(images[:1]), model.logits(images)[:1], atol=1e-5)
+
+
+def test_a_module_that_is_random_or_mixes_rows_in_evaluation_is_pointed_out():
+    def mixing(shape, outputs):
+        norm = nn.BatchNorm1d(48, track_running_stats=False)
+        return nn.Sequential(nn.Flatten(), norm, nn.Linear(48, outputs))
+
+    assert "depends on the other rows" in small_module(mixing).cautions()[0]
+    assert "draws random numbers" in small_module(networks.Unruly).cautions()[0]
+    assert not small_module(networks.with_batch_norm).cautions()
+
+
+def test_a_file_that_was_edited_is_read_again(tmp_path):
+    sizes = []
+    for width in (8, 9):
+        code = f"nn.Sequential(nn.Flatten(), nn.Linear(64, {width}), nn.Linear({width}, n))"
+        (tmp_path / "net.py").write_text(f"from torch import nn\nmake = lambda shape, n: {code}")
+        run = api.simulate(out=tmp_path / str(width), model=f"{tmp_path}/net.py:make", **SHORT)
+        sizes.append(run.result["parameters"])
+    assert sizes == [610, 685]
+
+
+def test_other_frozen_weights_are_refused_on_resuming(tmp_path, monkeypatch):
+    with pytest.raises(KeyboardInterrupt):
+        simulate(tmp_path, {"model": UNRULY}, StopAfter(1))
+    monkeypatch.setattr(torch, "randn", torch.ones)
+    with pytest.raises(RunError, match="the module has changed"):
+        api.resume(tmp_path, quiet=True)
+
+
+class NoisyAndAnchored(Objective):
+    def __post_init__(self):
+        torch.testing.assert_close(self.model.weights(), self.start, rtol=0, atol=0)
+        self.size = torch.rand(())
+
+    def correct(self, name, weight, gradient):
+        gradient += 0.01 * self.size * torch.randn_like(gradient)
+
+
+def test_an_objective_starts_from_the_servers_weights_and_its_draws_follow_the_seed(tmp_path):
+    values = SHORT | {"strategy": lambda _: Parts(NoisyAndAnchored), "feature_count": 20}
+    runs = [api.simulate(out=tmp_path / str(n), workers=n, quorum=1, **values) for n in (1, 2)]
+    assert runs[0].result["model_sha256"] == runs[1].result["model_sha256"]
 
 
 def test_a_factory_from_python_comes_back_with_the_run(tmp_path):

@@ -13,6 +13,7 @@ from simulations import api
 from simulations.configuration import resolve
 from simulations.run_folder import RunFolder
 from simulations.sweeps.plan import make_plan
+from strategies.parts import Parts
 from tests import networks
 from tests.helpers import call, simulate, write_images, write_wine
 
@@ -35,6 +36,21 @@ def test_arrays_and_a_torch_dataset_give_the_model_of_the_same_npz_file(tmp_path
     ]
     hashes = {run(tmp_path / str(n), dataset=f).result["model_sha256"] for n, f in enumerate(forms)}
     assert len(hashes) == 1
+
+
+@pytest.mark.parametrize("kind", [np.float64, np.int64, np.uint8])
+def test_images_of_a_few_whole_levels_get_the_whole_range(tmp_path, kind):
+    digits = load_digits()
+    done = run(tmp_path, dataset=(digits.images.astype(kind), digits.target))
+    assert done.model.spec.value_range == (0, 16)
+
+
+def test_an_own_strategy_gets_the_servers_momentum_and_keeps_its_aggregator(tmp_path):
+    values = {"start": "random", "server_momentum": 0.5}
+    own = run(tmp_path / "a", strategy=lambda settings: Parts(), **values)
+    assert own.result["model_sha256"] == run(tmp_path / "b", **values).result["model_sha256"]
+    with pytest.raises(RunError, match="has an aggregator of its own"):
+        run(tmp_path / "c", strategy="fednova", aggregator="median")
 
 
 def test_arrays_that_were_changed_in_place_are_read_again(tmp_path):
@@ -61,7 +77,7 @@ def test_a_dataframe_with_sites_makes_a_client_of_each(tmp_path):
     ("data", "message"),
     [
         (np.zeros((9, 3)), "should be \\(examples, labels\\)"),
-        ((np.zeros((9, 3)), [1, 2]), "2 labels for 9 examples"),
+        ((np.zeros((9, 3)), [1, 2]), "one for each of the 9 examples"),
         ((np.full((2, 3), np.nan), [1, 2]), "not a finite number"),
         ((np.zeros((2, 3)), [1, np.nan]), "labels is missing"),
         ((np.zeros((2, 9, 9, 9)), [1, 2]), "up to 4 channels"),

@@ -134,5 +134,5 @@ def test_an_axis_of_named_groups_crosses_with_the_variants():
     crossed = plan({"vary": {"recipe": groups}, "variants": {"A": {}, "B": {"model": "mlp"}}})
     assert [(c.name, c.settings.strategy, c.settings.model) for c in crossed.runs][::3] == [
         ("plain_a_seed-0", "fedavg", "kan"),
-        ("ours_b_seed-0", "fedavgm", "mlp"),
+        ("ours_b_seed-0", "fedadam", "mlp"),
     ]
