@@ -99,7 +99,7 @@ def _sampling_error(confusion: np.ndarray) -> float:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--sets", type=int, default=120)
+    parser.add_argument("--sets", type=int, default=240)
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--tune", action="store_true")
     options = parser.parse_args()

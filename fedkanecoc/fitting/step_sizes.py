@@ -15,6 +15,7 @@ USUAL_MOMENTUM = 0.9
 _LOGISTIC_CURVATURE = 1 / 4  # the most that the loss has, in a logit
 _NEWTON_SHARE = 0.1  # of a Newton step along the steepest direction, that one step or round takes
 _FLATTEST_SHARE = 0.003  # the same for the flattest direction, and all steps together
+_ENOUGH_ROWS = 1000  # from fewer, much of what steps learn is noise
 _ROUNDS_TO_SETTLE = 20  # in fewer, the rounds' errors do not average out
 _MEMORIES_PER_RUN = 6  # the momentum forgets this often, or the last round would still be moving
 
@@ -51,7 +52,9 @@ def _limits(fit: Fit) -> tuple[float, float]:
     """On the length of one step, and on that of all steps together."""
     steepest, flattest = _curvatures(fit)
     # Where the fit explains little its logits are small, and a small shift changes the class.
-    return _NEWTON_SHARE * max(fit.explained, 1e-3) ** 2 / steepest, _FLATTEST_SHARE / flattest
+    longest = _NEWTON_SHARE * max(fit.explained, 1e-3) ** 2 / steepest
+    trust = min(1, fit.rows / _ENOUGH_ROWS)
+    return trust * longest, trust * _FLATTEST_SHARE / flattest
 
 
 def _curvatures(fit: Fit) -> tuple[float, float]:
