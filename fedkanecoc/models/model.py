@@ -96,10 +96,6 @@ class Model(nn.Module):
         """A model like this one for the calling thread to train. It must set the weights first."""
         raise NotImplementedError
 
-    def for_one_thread(self) -> "Model":
-        """This model, or a copy of it if running it may change it."""
-        return self
-
     def cautions(self) -> list[str]:
         """What a user should know about their network before trusting its scores."""
         return []
@@ -114,6 +110,10 @@ class Model(nn.Module):
         """This model if it is on that device, and otherwise a copy that is."""
         return self if self.device == device else copy.deepcopy(self).to(device)
 
+    def for_one_thread(self) -> "Model":
+        """This model, or a copy if it is a user's, whose `forward` may keep something in `self`."""
+        return self.working_copy() if self.is_users_own else self
+
     def frozen(self) -> dict[str, Tensor]:
         """The tensors that are fitted once, and that all blocks share."""
         parts = {"features": self.features, "familiarity": self.familiarity}
@@ -127,14 +127,14 @@ class Model(nn.Module):
         return self.outputs(self.prepare(examples)).logits
 
     def logits_of(self, inputs: Tensor, pool: Executor | None = None) -> np.ndarray:
-        """For any number of prepared rows, perhaps on a pool of threads."""
-
-        @torch.no_grad()
-        def run(rows: Tensor) -> Tensor:
-            return (self.for_one_thread() if pool else self).outputs(rows).logits
-
+        """For any number of prepared rows, on a pool of threads if they can share the network."""
         passes = inputs.split(self.inputs_per_pass // self.spec.inputs + 1)
-        return torch.cat(list(pool.map(run, passes) if pool else map(run, passes))).cpu().numpy()
+        apply = pool.map if pool and not self.is_users_own else map
+        return torch.cat(list(apply(self._logits_of_pass, passes))).cpu().numpy()
+
+    @torch.no_grad()
+    def _logits_of_pass(self, inputs: Tensor) -> Tensor:
+        return self.outputs(inputs).logits
 
     def distances(self, examples: np.ndarray, inputs: Tensor) -> np.ndarray:
         """How far each example is from the training rows; 0 if the model does not know."""

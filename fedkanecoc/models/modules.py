@@ -102,10 +102,6 @@ class ModuleModel(Model):
         shared = {id(part): part for part in (self.spec, self.features, self.familiarity) if part}
         return copy.deepcopy(self, shared)
 
-    def for_one_thread(self) -> "ModuleModel":
-        """A user's `forward` may keep something in `self`. The built-in ones do not."""
-        return self.working_copy() if self.is_users_own else self
-
     def cautions(self) -> list[str]:
         if self.is_random:
             return [

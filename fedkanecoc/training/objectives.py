@@ -47,6 +47,9 @@ class Objective:
     server_model: Model
     class_counts: np.ndarray
 
+    def __post_init__(self) -> None:
+        """Prepare for the round."""
+
     def loss(self, batch: Batch) -> Tensor:
         """The loss of each row. The step is taken on their mean, under the class weights."""
         return self.model.head.losses(batch.logits, batch.labels)
