@@ -21,6 +21,11 @@ def with_batch_norm(shape, outputs, *, drop=0.0):
     )
 
 
+def tiny(shape, outputs):
+    """A stored model was built by this, so it must not change."""
+    return nn.Sequential(nn.Linear(shape[0], 3), nn.BatchNorm1d(3), nn.Linear(3, outputs))
+
+
 class Unruly(nn.Module):
     """Everything that must not break a run, or its repeatability."""
 

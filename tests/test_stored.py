@@ -11,12 +11,13 @@ from simulations.api import resume
 from simulations.reports.run_page import write_run_page
 from simulations.run_folder import RunFolder
 from simulations.usage.evaluate import evaluate
+from tests import networks
 from tests.helpers import ROOT
 
 
-@pytest.fixture
-def stored(tmp_path):
-    return shutil.copytree(ROOT / "tests/stored/format-1", tmp_path / "stored")
+@pytest.fixture(params=["format-1", "format-2"])
+def stored(tmp_path, request):
+    return shutil.copytree(ROOT / "tests/stored" / request.param, tmp_path / "stored")
 
 
 def expected(stored, name):
@@ -27,6 +28,13 @@ def test_a_model_of_images(stored):
     images = (np.arange(96).reshape(2, 4, 4, 3) * [1, 2, 1] % 256).astype(np.uint8)
     said = load_model(stored / "images.safetensors").predict_proba(images)
     np.testing.assert_allclose(said, expected(stored, "images"), atol=0.02)
+
+
+def test_a_torch_module():
+    stored = ROOT / "tests/stored/format-2"
+    model = load_model(stored / "module.safetensors", networks.tiny)
+    logits = model.logits(np.eye(2, model.spec.inputs))
+    np.testing.assert_allclose(logits, expected(stored, "module"), atol=1e-4)
 
 
 def test_a_finished_run(stored, capsys):
