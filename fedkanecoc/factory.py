@@ -133,6 +133,8 @@ def with_auto_resolved(
         sgd_rate, adam_rate = _MODULE_SGD_RATES[settings.schedule], _MODULE_ADAM_RATE
         if settings.model == "mlp":
             sgd_rate = min(_SGD_RATE_TIMES_INPUTS / spec.inputs, _MOST_MLP_RATE)
+            if settings.strategy == "scaffold":  # which diverges at the rate that suits FedAvg
+                sgd_rate /= 4
         momentum = _MODULE_FEDAVGM_MOMENTUM if settings.strategy == "fedavgm" else USUAL_MOMENTUM
         server_rate = _MODULE_SERVER_RATE
     else:

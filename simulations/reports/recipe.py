@@ -41,11 +41,11 @@ def recipe_in_words(used: Mapping[str, Any]) -> str:
         rate = as_shown(used["learning-rate"])
         parts.append(f"{used['optimizer']} at {rate} ({used['schedule']})")
     if used.get("local-steps"):
-        parts.append(f"{used['local-steps']} local steps")
+        parts.append(f"local steps: {used['local-steps']}")
     if used.get("server-momentum", 0) not in (0, "auto"):
         parts.append(f"server momentum {as_shown(used['server-momentum'])}")
     if used.get("strategy") in ("fedadam", "fedyogi"):
-        parts.append(f"server rate {as_shown(used['server-rate'])}")
+        parts.append(f"{used['strategy']} at {as_shown(used['server-rate'])}")
     return ", ".join(parts)
 
 

@@ -67,10 +67,13 @@ class Tables:
         summary, across = self.summary, across_axis(self.summary)
         if not across:
             return None
+        seeds = len({cell.settings.seed for cell in summary.plan.cells})
         position, cells = summary.axes.index(across), {}
         for place, runs in summary.by_place.items():
             scores = pd.Series([run.result["test"][summary.metric] for run in runs], dtype=float)
             text, recipe = _spread(scores.mean(), scores.std()), self._recipe_number(runs)
+            if scores.count() < seeds:  # the others failed, so the mean may flatter
+                text += f", {scores.count()} of {seeds} seeds"
             key = (*place[:position], *place[position + 1 :]), place[position]
             cells[key] = scores.mean(), f"{text} ({recipe})" if recipe else text
         rows, columns = (list(dict.fromkeys(part)) for part in zip(*cells, strict=True))
