@@ -134,7 +134,7 @@ def with_auto_resolved(
         if settings.model == "mlp":
             sgd_rate = min(_SGD_RATE_TIMES_INPUTS / spec.inputs, _MOST_MLP_RATE)
             if settings.strategy == "scaffold":  # which diverges at the rate that suits FedAvg
-                sgd_rate /= 4
+                sgd_rate /= 10
         momentum = _MODULE_FEDAVGM_MOMENTUM if settings.strategy == "fedavgm" else USUAL_MOMENTUM
         server_rate = _MODULE_SERVER_RATE
     else:
