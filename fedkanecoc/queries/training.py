@@ -25,7 +25,7 @@ from fedkanecoc.training.objectives import Objective
 
 # The shared model's loss is measured on about this share of the rows that were trained on since it
 # was last measured.
-_LOSS_SAMPLE_SHARE, _FEWEST_LOSS_ROWS = 1 / 4, 64
+_LOSS_SAMPLE_SHARE, _FEWEST_LOSS_ROWS = 1 / 8, 64
 
 
 @dataclass(frozen=True)
@@ -97,6 +97,7 @@ class TrainLocally(Query[ClientUpdate]):
         trained = model.working_copy()
         memory, objective = self._memory_and_objective(client, model, trained)
         trainer = Trainer(trained, inputs, client.train.labels, plan.recipe, objective, start)
+        shared_loss = self._shared_loss(trainer) if self.measured_rounds else None
         steps, local_loss = self._train(trainer, client)
 
         # A change is far smaller than a weight, so 16 bits lose far less of it.
@@ -116,7 +117,7 @@ class TrainLocally(Query[ClientUpdate]):
             model.spec.fingerprint,
             examples=len(client.train),
             steps=steps,
-            shared_loss=self._shared_loss(model, trainer) if self.measured_rounds else None,
+            shared_loss=shared_loss,
             local_loss=local_loss,
             bit_weights=self._bit_weights(trainer),
             arrays=_change(start, weights, kind) if plan.half_precision else copied(weights),
@@ -191,16 +192,16 @@ class TrainLocally(Query[ClientUpdate]):
         return steps, loss
 
     @torch.no_grad()
-    def _shared_loss(self, model: Model, trainer: Trainer) -> float:
+    def _shared_loss(self, trainer: Trainer) -> float:
         """On the same sample of the client's rows each time. All would slow it by a third."""
-        rows, plan = len(trainer.labels), self.plan
+        rows, plan, model = len(trainer.labels), self.plan, trainer.model
         rows_per_round = plan.steps * plan.recipe.batch_size or plan.epochs * rows
         trained_rows = self.measured_rounds * rows_per_round
         count = min(rows, max(_FEWEST_LOSS_ROWS, round(_LOSS_SAMPLE_SHARE * trained_rows)))
         sample = torch.arange(count, device=model.device) * rows // count
         labels = trainer.labels[sample]
-        logits = model.for_one_thread().logits_of(trainer.inputs[sample])
-        losses = model.head.losses(torch.as_tensor(logits, device=model.device), labels)
+        logits = trainer.stepper.logits(trainer.inputs.index_select(0, sample))
+        losses = model.head.losses(logits, labels)
         return float((losses * trainer.terms.class_weights[labels]).mean()) / model.head.questions
 
     def _bit_weights(self, trainer: Trainer) -> tuple[float, ...]:

@@ -32,6 +32,7 @@ class CompiledStepper:
         self.first.read([start[name].numpy() for name in names[:count]])
         self.parameters = [parameter.data.numpy() for parameter in first.parameters()]
         self.later = [_LaterLayer(layer, self.adam) for layer in later]  # type: ignore[arg-type]
+        self.logit_count = model.spec.logits
         offset, class_weights = (tensor.numpy() for tensor in terms)
         self.loss = (model.head.class_targets(), offset, class_weights, not model.spec.codebook)
 
@@ -54,6 +55,9 @@ class CompiledStepper:
             total += self._step(x[rows], classes[rows], self._next_step(rate), last)
         return total
 
+    def logits(self, inputs: Tensor) -> Tensor:
+        return torch.tensor(self._forward(inputs.numpy())[-1][:, : self.logit_count])
+
     def finish(self) -> None:
         self.first.write(self.parameters)
 
@@ -63,11 +67,15 @@ class CompiledStepper:
             torch.from_numpy(x) for x in (self.step_count, self.first.moments, *later) if x.size
         ]
 
-    def _step(self, x: np.ndarray, labels: np.ndarray, step: Step, final: bool) -> float:
-        """Each layer's outputs are overwritten by their gradients on the way back."""
+    def _forward(self, x: np.ndarray) -> list[np.ndarray]:
         outputs = [self.first.forward(x)]
         for layer in self.later:
             outputs.append(layer.forward(outputs[-1]))
+        return outputs
+
+    def _step(self, x: np.ndarray, labels: np.ndarray, step: Step, final: bool) -> float:
+        """Each layer's outputs are overwritten by their gradients on the way back."""
+        outputs = self._forward(x)
         loss: float = later_layers.cross_entropy(outputs[-1], labels, *self.loss)
         for layer in reversed(self.later):
             layer.update(outputs.pop(), outputs[-1], step)

@@ -37,6 +37,9 @@ class Stepper(Protocol):
         """Take one optimiser step per batch, and give the sum of the rows' losses. `rng` seeds
         dropout. If `is_last`, the optimiser's state need not be kept."""
 
+    def logits(self, inputs: Tensor) -> Tensor:
+        """Of the model in evaluation mode, before the first step."""
+
     def finish(self) -> None:
         """Bring the model up to date, and ready for evaluation."""
 
@@ -87,6 +90,9 @@ class AutogradStepper:
                     layer.eval()
             self.step(rows, classes)
         return self.total.clone()
+
+    def logits(self, inputs: Tensor) -> Tensor:
+        return torch.as_tensor(self.model.logits_of(inputs), device=inputs.device)
 
     def finish(self) -> None:
         self.model.eval()

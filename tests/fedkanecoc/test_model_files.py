@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from fedkanecoc.errors import RunError
+from fedkanecoc.models.classifier import Classifier
 from fedkanecoc.models.files import load_model, model_bytes
 from tests.helpers import fitted, small_model, small_rows
 
@@ -64,3 +65,10 @@ def test_what_is_no_batch_of_images_is_refused():
         small_model().predict_proba(images[0])
     with pytest.raises(RunError, match="should run from 0 to 255"):
         small_model().predict_proba(images / 255)
+
+
+def test_a_model_is_built_on_given_tensors_under_both_released_names():
+    model = small_model()
+    for build in (Classifier.around, Classifier.from_state_dict):
+        weight, *_ = build(model.spec, model.state_dict()).parameters()
+        assert weight.data_ptr() == next(model.parameters()).data_ptr()
