@@ -39,7 +39,9 @@ def _serve(grid: Grid, context: Context, reporter: LogReporter) -> RunFolder:
     explicit = _explicit_values(grid, context)
     out, resume = explicit.pop("out", None), explicit.pop("resume", None)
     if resume:
-        explicit = RunFolder(Path(resume)).settings(explicit).to_dict()
+        # The run has its own values of the users' settings, which pyproject.toml only lists.
+        changes = {name: value for name, value in explicit.items() if name in setting_names()}
+        explicit = RunFolder(Path(resume)).settings(changes).to_dict()
     settings, nodes = _gather(grid, explicit | {"engine": "flower"})
     folder = RunFolder(Path(resume) if resume else choose_path(out, label_of(settings)))
     if nodes and nodes.deployed:
