@@ -128,6 +128,8 @@ class Model(nn.Module):
 
     def logits_of(self, inputs: Tensor, pool: Executor | None = None) -> np.ndarray:
         """For any number of prepared rows, on a pool of threads if they can share the network."""
+        if not len(inputs):  # which few modules can take
+            return np.zeros((0, self.spec.logits), np.float32)
         passes = inputs.split(self.inputs_per_pass // self.spec.inputs + 1)
         apply = pool.map if pool and not self.is_users_own else map
         return torch.cat(list(apply(self._logits_of_pass, passes))).cpu().numpy()

@@ -129,11 +129,11 @@ def _caption(plan: Plan) -> str:
     """Names the data, the length of training and the seeds, so that a cut protocol shows."""
     used = [cell.settings.effective() | {"dataset": cell.settings.data_name} for cell in plan.runs]
 
-    def values(name: str) -> str:
-        return ", ".join(map(str, sorted({run[name] for run in used if name in run})))
+    def values(name: str, separator: str = ", ") -> str:
+        return separator.join(map(str, sorted({run[name] for run in used if name in run})))
 
-    lengths = " or ".join(f"{values(unit)} {unit}" for unit in ("rounds", "epochs") if values(unit))
-    length = lengths or "the closed form"
+    units = [unit for unit in ("rounds", "epochs") if values(unit)]
+    length = " or ".join(f"{values(unit, ' or ')} {unit}" for unit in units) or "the closed form"
     return (
         f"Test split of {values('dataset')} after {length}; mean ± sd over seeds {values('seed')}."
     )

@@ -136,3 +136,10 @@ def test_an_axis_of_named_groups_crosses_with_the_variants():
         ("plain_a_seed-0", "fedavg", "kan"),
         ("ours_b_seed-0", "fedadam", "mlp"),
     ]
+
+
+def test_the_baselines_are_five_models_under_four_methods():
+    runs = [cell.settings for cell in plan("baselines", seeds=1).runs]
+    assert len(runs) == 20
+    assert {(run.start, run.weighting) for run in runs[:15]} == {("random", "examples")}
+    assert [run.strategy for run in runs[:15:5]] == ["fedavg", "fedprox", "scaffold"]
