@@ -1,6 +1,7 @@
 """Inputs that are unlike the training rows, or framed otherwise."""
 
 import io
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,7 @@ from PIL import Image
 from scipy.spatial.distance import cdist
 
 from fedkanecoc.data.datasets import load_dataset
+from fedkanecoc.privacy import noise
 from simulations.api import Run
 from tests.helpers import call, evaluated, rng, simulate
 from tests.tables import blobs, write_table
@@ -23,8 +25,10 @@ def predict(*arguments):
     [{}, {"preset": "paper-fedavg"}, {"mode": "centralized"}, {"dp-epsilon": 8}],
     ids=str,
 )
-def test_every_kind_of_model_doubts_blank_images_and_noise(tmp_path, values):
-    folder = simulate(tmp_path / "run", values)
+def test_every_kind_of_model_doubts_blank_images_and_noise(tmp_path, monkeypatch, values):
+    # A private model's features depend on its secret noise, so that is seeded here.
+    monkeypatch.setattr(noise, "os", SimpleNamespace(urandom=rng().bytes))
+    folder = simulate(tmp_path / "run", values | {"workers": 1})
     assert folder.result()["unfamiliar"] <= 0.03
     odd = np.r_[np.full((1, 8, 8), 0), np.full((1, 8, 8), 16), rng().integers(17, size=(20, 8, 8))]
     np.savez(tmp_path / "odd.npz", images=odd)
