@@ -19,7 +19,7 @@ test: .venv/installed
 test-oldest: .venv/installed
 	$(BIN)/uv venv --clear .venv/oldest
 	$(BIN)/uv pip install --python .venv/oldest --resolution lowest-direct -e .
-	$(BIN)/uv pip install --python .venv/oldest flwr-datasets hatchling hypothesis pytest pytest-xdist tensorboard
+	$(BIN)/uv pip install --python .venv/oldest flwr-datasets hatchling hypothesis openpyxl pytest pytest-xdist tensorboard
 	.venv/oldest/bin/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 benchmark: .venv/installed .venv/pfl

@@ -1,7 +1,5 @@
 """The ClientApp: decodes a query, has the node's client answer it, and encodes the reply."""
 
-import json
-
 from flwr.app import Context, Error, Message
 from flwr.clientapp import ClientApp
 
@@ -33,9 +31,7 @@ def describe(message: Message, context: Context) -> Message:
     if node.settings.dp_epsilon:
         raise RunError(NOT_PRIVATE)
     assert isinstance(node, DeployedNode)
-    dataset = node.dataset(None)
-    facts = {wire.SCHEMA: dataset.schema.to_json(), wire.LEFT_OUT: json.dumps(dataset.left_out)}
-    return reply_with(message, wire.Packet(facts, {}))
+    return reply_with(message, wire.Packet(node.description(), {}))
 
 
 @app.query("sum")

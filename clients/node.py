@@ -19,8 +19,9 @@ from flwr.app import Context
 from clients.simulated import simulated_clients
 from fedkanecoc import plugins
 from fedkanecoc.data.datasets import DATA_SETTINGS, Dataset, load_dataset
-from fedkanecoc.data.partition import make_shards
-from fedkanecoc.data.splits import SPLITS
+from fedkanecoc.data.splits import SPLITS, groups_of
+from fedkanecoc.data.study import load_study
+from fedkanecoc.data.tables.categories import as_seen_in
 from fedkanecoc.errors import RunError
 from fedkanecoc.federation import wire
 from fedkanecoc.federation.client import Client
@@ -56,19 +57,21 @@ class SimulatedNode:
         self.context, self.settings, self.state_folder = context, settings, state_folder
 
     def client(self, schema: Schema) -> Client:
+        like = schema if self.settings.start_from else None
         with _dealing:
-            clients = _clients_of_run(self.context.run_id, self.settings, self.state_folder)
+            clients = _clients_of_run(self.context.run_id, self.settings, self.state_folder, like)
         return clients[int(self.context.node_config[wire.CLIENT])]
 
 
 @lru_cache(maxsize=1)
-def _clients_of_run(run: int, settings: Settings, state_folder: str) -> list[Client]:
+def _clients_of_run(
+    run: int, settings: Settings, state_folder: str, like: Schema | None
+) -> list[Client]:
     """Flower hands a worker any client's messages, so each worker builds all clients, once. A
     machine of a cluster may not see the run's folder."""
-    train, folder = load_dataset(settings).train, Path(state_folder)
+    study, folder = load_study(settings, like), Path(state_folder)
     is_visible = state_folder and folder.is_dir()
-    shards = make_shards(train, settings)
-    return simulated_clients(settings, train, shards, folder if is_visible else None)
+    return simulated_clients(settings, study, folder if is_visible else None)
 
 
 class DeployedNode:
@@ -91,6 +94,9 @@ class DeployedNode:
         dataset, settings = self.dataset(schema), self.settings
         splits = {name: getattr(dataset, name) for name in SPLITS}
         shards = {name: Shard(split.examples, split.labels) for name, split in splits.items()}
+        if len(dataset.test.labels):
+            test = dataset.test
+            shards["test"] = Shard(test.examples, test.labels, groups=groups_of(test))
         return Client(
             self.number,
             shards.pop("train"),
@@ -98,13 +104,15 @@ class DeployedNode:
             store=Store(self._folder()),
             device=pick_device(settings.device, self.number),
             privacy_budget=budget_for(settings.dp_epsilon, settings.dp_delta),
+            keeps_its_model=True,
         )
 
     def dataset(self, like: Schema | None) -> Dataset:
-        """It holds rows out only if the server has none to score on."""
+        """It holds rows out only if the server has none to score on, or for a personal model."""
         own = {name: self.config[name] for name in DATA_SETTINGS if name in self.config}
         values = self.settings.to_dict() | own | {"dataset": self.config[_DATA]}
-        wanted = SPLITS if self.settings.data == "nodes" else ("train",)
+        holds_out = self.settings.data == "nodes" or self.settings.personal_method
+        wanted = SPLITS if holds_out else ("train",)
         try:
             settings = Settings.stored(values)
             dataset = load_dataset(settings, like and self._as_read_here(like, settings), wanted)
@@ -118,6 +126,19 @@ class DeployedNode:
             if mark.read_text() != dataset.sha256:
                 raise RunError("its data has changed since the run began")
         return dataset
+
+    def description(self) -> dict[str, str]:
+        """Its name, and what its rows look like. Of a table's categories it names those that
+        enough of its training rows have."""
+        dataset = self.dataset(None)
+        schema = dataset.schema
+        if schema.columns:
+            schema = as_seen_in(dataset.train.examples, schema)
+        return {
+            wire.NAME: str(self.config.get(wire.NAME, "")),
+            wire.SCHEMA: schema.to_json(),
+            wire.LEFT_OUT: json.dumps(dataset.left_out),
+        }
 
     def _folder(self) -> Path:
         folder = Path(str(self.config.get(_STATE, "~/.fedkanecoc")), self.run_key).expanduser()

@@ -1,12 +1,9 @@
-"""The clients of a simulation: each has a shard of the run's training rows."""
+"""The clients of a simulation: each has its share of the run's rows."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
-
 from clients.attacks import Attacker
-from fedkanecoc.data.splits import Split
+from fedkanecoc.data.study import Study
 from fedkanecoc.federation.client import Client
 from fedkanecoc.federation.failures import SimulatorError
 from fedkanecoc.federation.shard import Shard
@@ -17,28 +14,32 @@ from fedkanecoc.seeds import generator
 from fedkanecoc.settings import Settings
 
 
-def simulated_clients(
-    settings: Settings, train: Split, shards: Sequence[np.ndarray], state_folder: Path | None
-) -> list[Client]:
+def simulated_clients(settings: Settings, study: Study, state_folder: Path | None) -> list[Client]:
     """Each client's store is a folder in `state_folder`, if there is one."""
-    order = generator(settings.seed, "attackers").permutation(len(shards))
-    attackers = set(order[: settings.attackers].tolist())
-    budget = budget_for(settings.dp_epsilon, settings.dp_delta)
+    train, val = study.dataset.train, study.dataset.val
+    budget, bad = budget_for(settings.dp_epsilon, settings.dp_delta), attackers(settings)
+
     clients = []
-    for number, rows in enumerate(shards):
-        is_attacker = number in attackers
-        shard = Shard(train.examples, train.labels, rows)
-        if is_attacker and settings.attack == "flip-labels":
+    for number, site in enumerate(study.clients):
+        shard = Shard(train.examples, train.labels, site.train)
+        if site.number in bad and settings.attack == "flip-labels":
             shard.labels = train.labels.max() - shard.labels
         client = Client(
             number,
             shard,
+            held_out={"val": Shard(val.examples, val.labels, site.val)},
             store=Store(state_folder and state_folder / f"client-{number}", SimulatorError),
             device=pick_device(settings.device, number),
             privacy_budget=budget,
         )
-        if is_attacker and settings.attack != "flip-labels":
+        if site.number in bad and settings.attack != "flip-labels":
             factor = settings.attack_scale if settings.attack == "scale" else -settings.attack_scale
             client = Attacker(**vars(client), factor=factor, bits=settings.attacked_bits)
         clients.append(client)
     return clients
+
+
+def attackers(settings: Settings) -> set[int]:
+    """By the numbers of their sites."""
+    order = generator(settings.seed, "attackers").permutation(settings.clients)
+    return set(order[: settings.attackers].tolist())

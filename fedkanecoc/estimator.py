@@ -9,6 +9,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from fedkanecoc.data.tables.categories import as_seen_in
 from fedkanecoc.factory import make_centralized, make_model
 from fedkanecoc.federation.pooled import PooledRows
 from fedkanecoc.fitting.familiarity import fit_familiarity_alone
@@ -22,9 +23,9 @@ _DEFAULT = Settings.model_construct()
 class ECOCKANClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     """A KAN per bit of an error-correcting output code.
 
-    `X` is a table of numbers in any units, or uint8 images of rows x height x width, with or
-    without a last axis of channels. The parameters are the settings of the same names; `hidden`
-    is a tuple of widths. After `fit`, `model_` is the torch module.
+    `X` is a table of numbers in any units with NaN for missing ones, or uint8 images of rows x
+    height x width, with or without a last axis of channels. The parameters are the settings of the
+    same names; `hidden` is a tuple of widths. After `fit`, `model_` is the torch module.
     """
 
     def __init__(
@@ -60,7 +61,7 @@ class ECOCKANClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.device, self.n_jobs, self.random_state = device, n_jobs, random_state
 
     def fit(self, X: Any, y: Any) -> Self:
-        X, y = validate_data(self, X, y, allow_nd=True)
+        X, y = validate_data(self, X, y, allow_nd=True, ensure_all_finite="allow-nan")
         check_classification_targets(y)
         self.classes_, labels = np.unique(y, return_inverse=True)
         if len(self.classes_) < 2:
@@ -73,6 +74,9 @@ class ECOCKANClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             can_turn=settings.turnable and X.ndim > 2 and X.shape[1] == X.shape[2],
             columns=tuple(getattr(self, "feature_names_in_", numbers)) if X.ndim == 2 else (),
         )
+        if schema.columns:
+            schema = as_seen_in(examples, schema)
+
         with standard_torch():
             model = make_model(settings, schema).to(pick_device(settings.device))
             algorithm = make_centralized(settings, model.spec, learn_familiarity=False)
@@ -86,12 +90,17 @@ class ECOCKANClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def predict_proba(self, X: Any) -> np.ndarray:
         """Not calibrated, since `fit` holds no rows out; `CalibratedClassifierCV` does."""
         check_is_fitted(self)
-        X = validate_data(self, X, reset=False, allow_nd=True)
+        X = validate_data(self, X, reset=False, allow_nd=True, ensure_all_finite="allow-nan")
         return self.model_.predict_proba(_examples(X))
 
     def predict(self, X: Any) -> np.ndarray:
         likeliest = self.predict_proba(X).argmax(axis=1)
         return self.classes_[likeliest]
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
 
     def _settings(self) -> Settings:
         values = {name.replace("_", "-"): value for name, value in self.get_params().items()}

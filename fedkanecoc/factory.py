@@ -16,6 +16,7 @@ from fedkanecoc.algorithms.stages import Stages
 from fedkanecoc.codes.codebooks import make_codebook
 from fedkanecoc.data.own_codebooks import load_codebook
 from fedkanecoc.errors import RunError
+from fedkanecoc.fitting.personal import EPOCHS, STRENGTHS
 from fedkanecoc.fitting.ridge import Fit
 from fedkanecoc.fitting.start import Start, fit_start
 from fedkanecoc.fitting.step_sizes import (
@@ -25,10 +26,12 @@ from fedkanecoc.fitting.step_sizes import (
     step_sizes_for_rounds,
 )
 from fedkanecoc.models.architectures import Factory
+from fedkanecoc.models.files import load_model, model_file, read_spec
 from fedkanecoc.models.kinds import build_model
 from fedkanecoc.models.model import Model
 from fedkanecoc.models.modules import ModuleModel
 from fedkanecoc.models.spec import ModelSpec, ModuleSpec
+from fedkanecoc.queries.personal import PersonalPlan
 from fedkanecoc.schema import Schema
 from fedkanecoc.seeds import generator
 from fedkanecoc.settings import Settings
@@ -43,11 +46,14 @@ _MODULE_SGD_RATES = {"cosine": 0.03, "constant": 0.01}  # of other modules, by s
 _ADAM_RATE, _MODULE_ADAM_RATE = 1e-3, 2e-3
 _SERVER_RATE, _SERVER_RATE_AFTER_CLOSED_FORM, _MODULE_SERVER_RATE = 0.1, 1e-3, 5e-3
 _MODULE_FEDAVGM_MOMENTUM = 0.6
+_GOING_ON = 0.1  # of the rates that suit random weights, for weights that are trained already
 _WITH_MOMENTUM = ("fedavgm", "fedadam", "fedyogi")
 
 
 def make_model(settings: Settings, schema: Schema) -> Model:
-    """The model at its random weights, before any fit."""
+    """The model before any fit: at random weights, or as it was stored."""
+    if settings.start_from:
+        return _stored_model(settings, schema)
     spec = make_spec(settings, schema)
     limits.check_before_building(settings, spec)
     model = build_model(spec, generator(settings.seed, "weights"), module_factory(settings))
@@ -58,6 +64,11 @@ def make_model(settings: Settings, schema: Schema) -> Model:
     return model
 
 
+def stored_schema(settings: Settings) -> Schema | None:
+    """That of the model to start from, if there is one."""
+    return read_spec(model_file(settings.start_from)).schema if settings.start_from else None
+
+
 def make_spec(settings: Settings, schema: Schema) -> ModelSpec:
     if len(schema.class_names) < 2:
         raise RunError(f"dataset: all rows are of the one class {schema.class_names[0]!r}.")
@@ -66,7 +77,7 @@ def make_spec(settings: Settings, schema: Schema) -> ModelSpec:
     in_rings = symmetric and settings.closed_form and settings.features == "pixels"
     has_filters = settings.features == "filters" and not schema.columns
     return ModelSpec(
-        **vars(schema),
+        **schema.fields(),
         codebook=_codebook(settings, schema) if settings.head == "ecoc" else None,
         decoding=settings.decoding,
         kan=settings.kan,
@@ -107,6 +118,8 @@ def make_stages(
         closed_form=settings.closed_form,
         balance_classes=settings.balance_classes,
         seed=settings.seed,
+        jitter=settings.without_unused().jitter,
+        keep_features=bool(settings.start_from),
         size_steps=None if is_oneshot else partial(_step_sizes, settings),
     )
     return Stages(fit, make_algorithm, **options)
@@ -142,6 +155,9 @@ def with_auto_resolved(
         sgd_rate, momentum = derived or (sgd_rate, USUAL_MOMENTUM)
         server_rate = _SERVER_RATE_AFTER_CLOSED_FORM if derived else _SERVER_RATE
     learning_rate = sgd_rate if optimizer == "sgd" else adam_rate
+    if settings.start_from:
+        learning_rate *= _GOING_ON
+        server_rate = server_rate * _GOING_ON if spec.module else _SERVER_RATE_AFTER_CLOSED_FORM
     values = {"optimizer": optimizer, "learning_rate": learning_rate, "server_rate": server_rate}
     if settings.strategy in STRATEGIES:  # a user's own decides for itself what auto means
         values["server_momentum"] = momentum if settings.strategy in _WITH_MOMENTUM else 0.0
@@ -163,6 +179,33 @@ def make_recipe(settings: Settings, spec: ModelSpec, start: Start = Start()) -> 
     )
 
 
+def make_personal_plan(settings: Settings, model: Model, start: Start) -> PersonalPlan:
+    recipe = replace(make_recipe(settings, model.spec), class_weights=start.class_weights)
+    if settings.learning_rate == "auto" and not settings.start_from:
+        recipe = replace(recipe, learning_rate=recipe.learning_rate * _GOING_ON)
+
+    method, strength = settings.personal_method, settings.personal_strength
+    strengths = STRENGTHS if strength == "auto" else (strength,)
+    candidates = {"closed-form": strengths, "fine-tune": EPOCHS}.get(method, (0.0,))
+    return PersonalPlan(method, candidates, recipe, settings.seed)
+
+
+def _stored_model(settings: Settings, schema: Schema) -> Model:
+    """Without its calibration, which the run makes anew. More classes get a new code."""
+    model = load_model(model_file(settings.start_from), module_factory(settings))
+    if model.spec.scale and settings.mode == "federated":
+        raise RunError("start-from: splines with a separate scale cannot be averaged.")
+    spec = replace(model.spec, has_familiarity=False, temperature=1, confidence_percentiles=())
+    if schema.class_names != spec.class_names:
+        codebook = spec.codebook and _codebook(settings, schema)
+        spec = replace(spec, class_names=schema.class_names, codebook=codebook, erased=())
+        features, model = model.features, build_model(spec, generator(settings.seed, "weights"))
+        model.features = features
+    model.spec, model.familiarity = spec, None
+    limits.check_model(settings, model)
+    return model
+
+
 def _codebook(settings: Settings, schema: Schema) -> tuple[tuple[int, ...], ...]:
     rng, classes = generator(settings.seed, "codebook"), schema.class_names
     if settings.codebook in CODEBOOKS:
@@ -181,9 +224,9 @@ def _module_spec(settings: Settings) -> ModuleSpec:
 def _step_sizes(settings: Settings, fit: Fit) -> StepSizes:
     if settings.mode != "federated":
         return step_sizes_for_epochs(fit, epochs=settings.epochs, batch_size=settings.batch_size)
-    sampled = sample_size(settings.clients, settings.participation)
+    sampled = sample_size(settings.training_clients, settings.participation)
     _, absent = settings.outages(sampled)
-    steps_per_pass = max(1, fit.rows / settings.clients / settings.batch_size)
+    steps_per_pass = max(1, fit.rows / settings.training_clients / settings.batch_size)
     if settings.server_momentum != "auto":
         momentum: float | None = settings.server_momentum
     else:
@@ -191,7 +234,7 @@ def _step_sizes(settings: Settings, fit: Fit) -> StepSizes:
     return step_sizes_for_rounds(
         fit,
         rounds=settings.rounds,
-        heard_share=(sampled - absent) / settings.clients,
+        heard_share=(sampled - absent) / settings.training_clients,
         local_steps=settings.local_steps or settings.local_epochs * steps_per_pass,
         momentum=momentum,
     )

@@ -12,6 +12,7 @@ from fedkanecoc.models.model import Model
 from fedkanecoc.models.spec import ModelSpec
 from fedkanecoc.settings import Settings
 from fedkanecoc.shares import FEWEST_ROBUST_UPDATES, sample_size
+from fedkanecoc.training.personal import IN_ROUNDS, own_tensors
 
 MAX_PARAMETERS = 250_000_000  # 1 GB a copy; the paper's model on 224 x 224 images has 120 million
 MAX_COLUMNS = 8192  # of the closed form: 134 MB of sums from each client
@@ -37,7 +38,9 @@ def check_before_building(settings: Settings, spec: ModelSpec) -> None:
 
 def check_model(settings: Settings, model: Model) -> None:
     _check_size(settings, model.spec, count_parameters(model))
-    if not settings.closed_form:
+    if settings.personal_method in IN_ROUNDS:
+        own_tensors(model, settings.personal_method)  # which refuses a model that has none
+    if not (settings.closed_form or settings.personal_method == "closed-form"):
         return
     limit, advice = MAX_COLUMNS, "Lower grid, order or feature-count, or use --start random."
     if settings.dp_epsilon:
@@ -58,7 +61,7 @@ def _check_size(settings: Settings, spec: ModelSpec, parameters: int) -> None:
         )
     if not settings.robust:
         return
-    sampled = sample_size(settings.clients, settings.participation)
+    sampled = sample_size(settings.training_clients, settings.participation)
     if parameters * sampled > MAX_HELD:
         raise RunError(
             f"aggregator: it would hold {parameters * sampled:,} numbers a round; the limit is "

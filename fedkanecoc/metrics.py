@@ -12,7 +12,7 @@ def score(labels: np.ndarray, probabilities: np.ndarray, only_present: bool = Fa
     rows, unless they are asked for over `only_present` classes."""
     counts = confusion(labels, probabilities.argmax(axis=1), probabilities.shape[1])
     scores, present = score_confusion(counts, only_present), np.unique(labels)
-    if scores["balanced_accuracy"] is not None:
+    if scores["balanced_accuracy"] is not None and len(present) > 1:
         scores["auc"] = _mean_auc(labels[:, None] == present, probabilities[:, present])
     return scores
 
@@ -37,7 +37,7 @@ def score_confusion(counts: np.ndarray, only_present: bool = False) -> Scores:
     scores: Scores = dict.fromkeys(("accuracy", *_AVERAGES, "auc"))
     if present.any():
         scores["accuracy"] = float(counts.trace() / counts.sum())
-    if present.all() or (only_present and present.sum() > 1):
+    if present.all() or (only_present and present.any()):
         for name, of_classes in zip(_AVERAGES, by_class(counts), strict=True):
             scores[name] = float(np.nan_to_num(of_classes[present]).mean())
     return scores

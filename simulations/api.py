@@ -1,12 +1,13 @@
 """Running a simulation from Python. The command does it through here too."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fedkanecoc import plugins
+from fedkanecoc.settings import Settings
 from simulations.configuration import read_source, resolve, unused_notes
 from simulations.engines import run_on_engine, start_run
 from simulations.own_settings import MAY_NAME_CODE
@@ -45,6 +46,12 @@ class Run:
         import pandas as pd
 
         return pd.read_csv(Path(self.path, "metrics.csv"))
+
+    def model_of(self, site: str) -> "Model":
+        """That site's personal or local model."""
+        from simulations.usage.opening import open_site_model
+
+        return open_site_model(Path(self.path), site, self.factory)
 
     @property
     def model(self) -> "Model":
@@ -91,9 +98,15 @@ def start(
 ) -> RunFolder:
     explicit = read_source(None if source is None else str(source)) | dict(values)
     settings = resolve(explicit)
+    return start_with(settings, out, quiet, unused_notes(settings, explicit))
+
+
+def start_with(
+    settings: Settings, out: str | Path | None, quiet: bool = False, notes: Sequence[str] = ()
+) -> RunFolder:
     folder = RunFolder(choose_path(out, label_of(settings)))
     with _running(folder, quiet) as reporter:
-        for note in unused_notes(settings, explicit):
+        for note in notes:
             reporter.note(note)
         start_run(settings, folder, reporter)
     return folder

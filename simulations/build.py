@@ -1,24 +1,25 @@
 """From the settings to a run's federation and algorithm. The choice of mode is made only here."""
 
+import hashlib
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from clients.simulated import simulated_clients
+from clients.simulated import attackers, simulated_clients
 from fedkanecoc.algorithms.base import Algorithm
 from fedkanecoc.algorithms.closed_form import PrivateClosedForm
 from fedkanecoc.algorithms.fedavg import FedAvg
 from fedkanecoc.algorithms.local import Local
-from fedkanecoc.data.datasets import Dataset
+from fedkanecoc.data.study import Study
 from fedkanecoc.factory import make_centralized, make_stages
 from fedkanecoc.federation import wire
 from fedkanecoc.federation.base import Federation
 from fedkanecoc.federation.failures import Failure
 from fedkanecoc.federation.fallible import Conditions
 from fedkanecoc.federation.in_process import InProcessFederation
+from fedkanecoc.federation.kept_sums import KeptSums
 from fedkanecoc.federation.outages import Outages
 from fedkanecoc.federation.pooled import PooledRows
 from fedkanecoc.federation.quorum import Quorum
@@ -26,10 +27,13 @@ from fedkanecoc.fitting.start import Start
 from fedkanecoc.models.model import Model
 from fedkanecoc.models.spec import ModelSpec
 from fedkanecoc.privacy.budget import budget_for
+from fedkanecoc.queries.moments import MeasureTraits
+from fedkanecoc.queries.normal_equations import SumNormalEquations
 from fedkanecoc.queries.training import LocalPlan
 from fedkanecoc.settings import Settings
 from fedkanecoc.tensors import Tensors
 from fedkanecoc.training.loop import Recipe
+from fedkanecoc.training.personal import IN_ROUNDS
 from simulations.resources import usable_cores
 from simulations.run_folder import RunFolder
 from strategies.parts import make_parts
@@ -37,21 +41,22 @@ from strategies.parts import make_parts
 if TYPE_CHECKING:
     from strategies.flower.roster import Nodes
 
+_DITTO_STRENGTH = 0.1
+
 
 @contextmanager
 def open_federation(
     settings: Settings,
     folder: RunFolder,
-    dataset: Dataset | None,
-    shards: Sequence[np.ndarray],
+    study: Study | None,
     nodes: "Nodes | None",
     on_failure: Callable[[int, int, Failure], None],
 ) -> Iterator[Federation]:
     """Through Flower if there are `nodes`, and otherwise in this process."""
     cores = usable_cores(settings)
     if settings.mode != "federated":
-        assert dataset
-        yield PooledRows(dataset.train.examples, dataset.train.labels, cores)
+        assert study
+        yield PooledRows(study.dataset.train.examples, study.dataset.train.labels, cores)
         return
     has_outages = settings.dropout or settings.stragglers
     outages = Outages(settings.dropout, settings.stragglers, settings.seed) if has_outages else None
@@ -68,18 +73,38 @@ def open_federation(
         conditions = Conditions(workers, settings.timeout, quorum, outages)
         yield FlowerFederation(nodes.grid, nodes.ids, config, conditions, nodes.deployed)
         return
-    assert dataset
-    clients = simulated_clients(settings, dataset.train, shards, folder.state)
+    assert study
+    clients = simulated_clients(settings, study, folder.state)
     conditions = Conditions(cores, settings.timeout, quorum, outages)
     with InProcessFederation(clients, conditions) as federation:
         yield federation
 
 
+def with_kept_sums(
+    federation: Federation, settings: Settings, folder: RunFolder, study: Study
+) -> Federation:
+    """If the run is to keep its sums, or starts from one that has."""
+    earlier = Path(settings.start_from) if settings.start_from else None
+    has_earlier = earlier and any(earlier.glob("sums-*"))
+    if settings.why_unused("keep-sums") or not (settings.keep_sums or has_earlier):
+        return federation
+
+    train, digests = study.dataset.train, []
+    flippers = attackers(settings) if settings.attack == "flip-labels" else ()
+    for site in study.clients:
+        digest = hashlib.sha256(f"{site.name} {site.number in flippers}".encode(errors="replace"))
+        digest.update(train.labels[site.train].tobytes())
+        for row in site.train:
+            digest.update(train.examples[row].tobytes())
+        digests.append(digest.digest())
+    kept_in = folder.path if settings.keep_sums else None
+    return KeptSums(federation, (SumNormalEquations, MeasureTraits), digests, earlier, kept_in)
+
+
 def make_algorithm(
     settings: Settings,
     spec: ModelSpec,
-    dataset: Dataset | None,
-    shards: Sequence[np.ndarray],
+    study: Study | None,
     on_start: Callable[[Model, Start], None],
     save: Callable[[Tensors], None],
 ) -> Algorithm[Any]:
@@ -87,16 +112,17 @@ def make_algorithm(
     if settings.mode == "centralized":
         return make_centralized(settings, spec, on_start=on_start)
     if settings.mode == "local":
+        assert study
+        train, clients = study.dataset.train, study.clients
 
         def rows_of(client: int) -> PooledRows:
-            assert dataset
-            rows = dataset.train.take(shards[client])
+            rows = train.take(clients[client].train)
             return PooledRows(rows.examples, rows.labels, usable_cores(settings))
 
         def algorithm_of(client: int) -> Algorithm[Any]:
             return make_centralized(settings, spec, client, on_start=on_start)
 
-        return Local(len(shards), algorithm_of, rows_of)
+        return Local(len(clients), algorithm_of, rows_of)
     if settings.dp_epsilon:
         budget = budget_for(settings.dp_epsilon, settings.dp_delta)
         return PrivateClosedForm(budget, settings.balance_classes, settings.seed, save)
@@ -105,6 +131,7 @@ def make_algorithm(
 
 def _federated_averaging(settings: Settings, recipe: Recipe) -> FedAvg:
     parts, used = make_parts(settings), settings.without_unused()
+    strength = used.personal_strength
     plan = LocalPlan(
         recipe,
         epochs=used.local_epochs,
@@ -112,6 +139,8 @@ def _federated_averaging(settings: Settings, recipe: Recipe) -> FedAvg:
         weighting=used.weighting,
         half_precision=used.upload == "float16",
         settings=settings if parts.objective else None,
+        personal=used.personal_method if used.personal_method in IN_ROUNDS else "",
+        personal_strength=_DITTO_STRENGTH if strength == "auto" else strength,
     )
     return FedAvg(
         used.rounds,
@@ -120,7 +149,7 @@ def _federated_averaging(settings: Settings, recipe: Recipe) -> FedAvg:
         participation=used.participation,
         bit_share=used.bit_share,
         refine_after=used.refinement_rounds,
-        starts_fitted=used.closed_form,
+        starts_fitted=used.closed_form or bool(used.start_from),
         evaluate_every=used.evaluate_every,
         seed=used.seed,
     )

@@ -12,7 +12,7 @@ from fedkanecoc import __version__, plugins
 from fedkanecoc.errors import RunError
 from simulations import api
 from simulations.configuration import preset_names
-from simulations.flags import given, split_arguments, with_setting_flags
+from simulations.flags import given, split_arguments, with_bare_flags_true, with_setting_flags
 from simulations.process import escape_unprintable, reuse_freed_memory
 from simulations.reports.terminal import plain_console, show_result
 from simulations.run_folder import RunFolder, exists_error
@@ -50,8 +50,30 @@ Refer = Annotated[
         help="Refer to a person what is as uncertain as this share of the validation split.",
     ),
 ]
+Site = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="Use this site's own model, if it has one, and its crop."),
+]
+Harmonise = Annotated[
+    bool, typer.Option("--harmonise", help="Adapt to the images of a new site, without labels.")
+]
+RunFolderPath = Annotated[Path, typer.Argument(metavar="DIR", help="A finished run.")]
+NewFolder = Annotated[
+    Path | None,
+    typer.Option(metavar="DIR", help="A new folder for the results. Default: one under runs/."),
+]
+_refit_flags = with_setting_flags(["dataset", "data-dir", "partition", "codebook", "keep-sums"])
 _data_flags = with_setting_flags(
-    ["dataset", "data-dir", "image-size", "layout", "label-column", "group-column", "split-seed"]
+    [
+        "dataset",
+        "data-dir",
+        "image-size",
+        "layout",
+        "label-column",
+        "site-column",
+        "group-column",
+        "split-seed",
+    ]
 )
 
 
@@ -69,10 +91,7 @@ def about(
 @with_setting_flags()
 def run(
     arguments: Annotated[list[str] | None, typer.Argument(metavar="[PRESET|FILE.toml]")] = None,
-    out: Annotated[
-        Path | None,
-        typer.Option(metavar="DIR", help="A new folder for the results. Default: one under runs/."),
-    ] = None,
+    out: NewFolder = None,
     **flags: Any,
 ) -> None:
     """Train and score one model. With no options: 10 skewed clients on BloodMNIST."""
@@ -132,6 +151,77 @@ def compare(
     carry_out(plan, out, gaps=True)
 
 
+@app.command(epilog=_PRESETS, context_settings=_WITH_OWN_FLAGS)
+@with_setting_flags()
+def cross_validate(
+    arguments: Annotated[list[str] | None, typer.Argument(metavar="[PRESET|FILE.toml]")] = None,
+    out: SweepFolder = None,
+    seeds: Seeds = None,
+    **flags: Any,
+) -> None:
+    """A run for each of 5 --folds, by patient and within each class and site, and their mean."""
+    source, own = split_arguments(arguments or [])
+    from simulations.sweeps.command import carry_out
+    from simulations.sweeps.validation import make_cross_validation
+
+    carry_out(make_cross_validation(read_sweep(source), given(flags) | own, seeds), out)
+
+
+@app.command(epilog=_PRESETS, context_settings=_WITH_OWN_FLAGS)
+@with_setting_flags()
+def leave_one_site_out(
+    arguments: Annotated[list[str] | None, typer.Argument(metavar="[PRESET|FILE.toml]")] = None,
+    out: SweepFolder = None,
+    seeds: Seeds = None,
+    **flags: Any,
+) -> None:
+    """A run with each site held out in turn, and their mean."""
+    source, own = split_arguments(arguments or [])
+    from simulations.sweeps.command import carry_out
+    from simulations.sweeps.validation import make_site_validation
+
+    carry_out(make_site_validation(read_sweep(source), given(flags) | own, seeds), out)
+
+
+@app.command()
+@_refit_flags
+def forget(
+    path: RunFolderPath,
+    site: Annotated[str, typer.Option(metavar="NAME", help="A site, or a client's number.")],
+    out: NewFolder = None,
+    exact: Annotated[
+        bool, typer.Option("--exact", help="Fit the features without it too, which is a full run.")
+    ] = False,
+    **flags: Any,
+) -> None:
+    """Solve a run's closed form again without one site."""
+    from simulations.membership import without_site
+
+    _show(api.start_with(without_site(RunFolder(path.absolute()), site, exact, given(flags)), out))
+    if not exact:
+        plain_console().print(
+            f"The features and the class weights were fitted with {site}, and stay. "
+            "--exact fits those again too."
+        )
+
+
+@app.command()
+@_refit_flags
+def join(
+    path: RunFolderPath,
+    data: Annotated[Path, typer.Argument(metavar="DATA", help="The new site's labelled rows.")],
+    site: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Default: the name of its data.")
+    ] = None,
+    out: NewFolder = None,
+    **flags: Any,
+) -> None:
+    """Solve a run's closed form again with one more site, which may bring new classes."""
+    from simulations.membership import with_site
+
+    _show(api.start_with(with_site(RunFolder(path.absolute()), data, site, given(flags)), out))
+
+
 @app.command()
 def predict(
     path: StoredModel,
@@ -144,13 +234,15 @@ def predict(
     ] = None,
     refer: Refer = None,
     model: OwnModel = None,
+    site: Site = None,
+    harmonise: Harmonise = False,
 ) -> None:
     """Classify new examples: a row each with the class, its confidence and more."""
     if out and out.exists():
         raise exists_error(out)
     from simulations.usage.predict import predict
 
-    predict(path, inputs, refer, out, _factory(model))
+    predict(path, inputs, refer, out, _factory(model), site, harmonise)
 
 
 @app.command()
@@ -168,6 +260,8 @@ def evaluate(
     ] = None,
     refer: Refer = None,
     model: OwnModel = None,
+    site: Site = None,
+    harmonise: Harmonise = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, with all digits.")] = False,
     **flags: Any,
 ) -> None:
@@ -175,7 +269,7 @@ def evaluate(
     from simulations.usage.evaluate import evaluate
 
     values = given(flags) | given({"dataset": dataset_})
-    evaluate(path, values, split, refer, as_json, _factory(model))
+    evaluate(path, values, split, refer, as_json, _factory(model), site, harmonise)
 
 
 @app.command()
@@ -243,7 +337,7 @@ def main() -> None:
     reuse_freed_memory()
     escape_unprintable()
     try:
-        app()
+        app(with_bare_flags_true(sys.argv[1:]))
     except (RunError, OSError, MemoryError) as error:
         plain_console(stderr=True).print(f"Error: {str(error) or 'out of memory'}")
         _exit_now(1)

@@ -12,7 +12,7 @@ from simulations.own_settings import own_settings
 PRESETS = Path(__file__).with_name("presets")
 _DECIDING = (
     *("mode", "model", "stem", "head", "codebook", "strategy", "aggregator", "dp-epsilon"),
-    *("dataset", "layout", "site-column", "partition", "rounds"),
+    *("dataset", "layout", "site-column", "partition", "rounds", "start-from"),
 )
 # After a single step, clients cannot have drifted apart, however skewed their labels. But it takes
 # many such rounds, so a run of few rounds, or of another strategy, trains for whole epochs.
@@ -25,6 +25,7 @@ _SHORT_ROUNDS = {
 }
 _LONG_ROUNDS = {"batch-size": 32}
 _FEWEST_SHORT_ROUNDS = 300
+_JITTER_FOR_UNSEEN_SITES = 3
 
 
 def preset_names(folder: Path = PRESETS) -> list[str]:
@@ -58,6 +59,11 @@ def resolve(explicit: Mapping[str, Any], spare: Collection[str] = ()) -> Setting
         values.pop("scale", None)  # so that a centralized preset can be federated
     if "dp-delta" in values and "dp-epsilon" not in values:
         raise RunError("dp-delta: gives no privacy without dp-epsilon.")
+    if values.get("start-from"):
+        from simulations.stored_start import with_stored_architecture
+
+        values = with_stored_architecture(values)
+
     built_in = {name: value for name, value in values.items() if name in setting_names()}
     own, dormant = own_settings(_deciding(built_in), values)
     unknown = {k: v for k, v in values.items() if k not in {*built_in, *own, *dormant, *spare}}
@@ -76,6 +82,8 @@ def _implied(values: Mapping[str, Any], own: Collection[str]) -> dict[str, Any]:
     deciding, implied = _deciding(values, own), _implied_by_privacy(values)
     if "partition" not in values and _has_sites(deciding):
         implied["partition"] = "natural"
+    if values.get("hold-out-site", "") != "":
+        implied["jitter"] = _JITTER_FOR_UNSEEN_SITES
     if deciding.module:
         implied |= _module_defaults(deciding, values)
     elif deciding.robust:
@@ -106,8 +114,10 @@ def _module_defaults(deciding: Settings, values: Mapping[str, Any]) -> dict[str,
 
 
 def _has_sites(settings: Settings) -> bool:
-    if settings.data not in ("folder", "npz", "python"):
-        return bool(settings.site_column) and not settings.why_unused("site-column")
+    if settings.site_column and not settings.why_unused("site-column"):
+        return True
+    if settings.data in ("digits", "medmnist", "nodes"):
+        return False
     from fedkanecoc.data.sources import has_sites  # which takes a moment to import
 
     return has_sites(settings)

@@ -31,6 +31,18 @@ def given(flags: Mapping[str, Any]) -> dict[str, Any]:
     return {name.replace("_", "-"): value for name, value in flags.items() if value is not None}
 
 
+def with_bare_flags_true(arguments: Sequence[str]) -> list[str]:
+    """A setting that can be true may stand without a value, if no word follows it."""
+    kinds = {f"--{name}": describe(name)["type"] for name in setting_names()}
+    switches = {flag for flag, kind in kinds.items() if kind is bool or "true" in get_args(kind)}
+    if arguments[:1] in (["predict"], ["evaluate"]):  # whose `--harmonise` is a plain switch
+        switches.remove("--harmonise")
+    return [
+        f"{argument}=true" if argument in switches and following.startswith("--") else argument
+        for argument, following in zip(arguments, [*arguments[1:], "--"], strict=False)
+    ]
+
+
 def split_arguments(arguments: Sequence[str]) -> tuple[str | None, dict[str, str]]:
     """What Typer did not know: the preset or file, and the flags of users' own settings."""
     sources, own, rest = [], {}, iter(arguments)

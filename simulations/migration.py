@@ -27,6 +27,20 @@ _ADDED_IN_FORMAT_2: dict[str, Any] = {
     "local-steps": 0,
     "fedopt-form": "flower",
     "write-shards": False,
+    "site-crops": "",
+    "folds": 0,
+    "fold": 0,
+    "feature-shift": 0.0,
+    "hold-out-site": "",
+    "harmonise": True,
+    "without-sites": "",
+    "added-sites": "",
+    "personalize": "false",
+    "personal-strength": "auto",
+    "sensitivity": 0.0,
+    "start-from": "",
+    "jitter": 0,
+    "keep-sums": False,
 }
 # Format 1 left out the columns with these names, and trained on all others.
 _LEFT_OUT_BY_NAME = re.compile(
@@ -97,11 +111,11 @@ def _private_answers(stored: Mapping[str, "Tensor"]) -> dict[str, "Tensor"]:
 
 def _columns(settings: Settings) -> dict[str, str]:
     from fedkanecoc.data.names import plain
-    from fedkanecoc.data.tables import TableFile
+    from fedkanecoc.data.tables.sheets import read_whole_sheet
 
     label = settings.label_column or "label"
     used = set(map(plain, [label, settings.site_column, "split", *settings.ignored]))
-    names = TableFile(Path(settings.dataset), [label]).names
+    names = read_whole_sheet(Path(settings.dataset), [label]).names
     names = [name for name in names if name and plain(name) not in used and "," not in name]
     left_out = [name for name in names if _LEFT_OUT_BY_NAME.fullmatch(plain(name))]
     return {

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import platform
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from statistics import fmean
@@ -13,36 +12,36 @@ import numpy as np
 
 import fedkanecoc
 from fedkanecoc.algorithms.base import Metrics
-from fedkanecoc.data.datasets import Dataset
 from fedkanecoc.data.own_partitions import CLIENT, ROW, row_names
 from fedkanecoc.data.splits import independent_counts
 from fedkanecoc.factory import with_auto_resolved
 from fedkanecoc.fitting.step_sizes import StepSizes
 from fedkanecoc.inspection.qualifications import is_at_chance, missing_classes
+from fedkanecoc.inspection.site_scores import Scored, summarise
 from fedkanecoc.limits import count_parameters
 from fedkanecoc.models.files import model_bytes
 from fedkanecoc.models.model import Model
 from fedkanecoc.models.spec import ModelSpec
 from fedkanecoc.privacy.budget import epsilon_of
-from fedkanecoc.schema import Schema
 from fedkanecoc.settings import Settings
 from simulations.evaluators import Evaluation
+from simulations.inputs import Inputs
 from simulations.migration import metrics_for_header
+from simulations.personal_models import PersonalModels
+from simulations.predictions import prediction_columns
 from simulations.reports.run_page import write_run_page
 from simulations.run_folder import MODEL, RunFolder
 
 _PACKAGES = ("torch", "numpy", "numba", "flwr", "scikit-learn", "medmnist")
 _AUTOMATIC = ("bits", "grid", "optimizer", "learning-rate", "server-momentum", "server-rate")
-_FACTS = ("done", "seconds", "failures", "models", "starts", "scores")
+_FACTS = ("done", "seconds", "failures", "models", "starts", "scores", "by_site")
 
 
 @dataclass
 class Results:
     folder: RunFolder
     settings: Settings
-    schema: Schema
-    dataset: Dataset | None  # if the server holds one
-    left_out: Mapping[str, str]  # columns, each with the reason
+    inputs: Inputs
     deployed: bool
     # What a checkpoint keeps. Local mode has a model per client, and the others one.
     done: int = 0
@@ -51,17 +50,24 @@ class Results:
     models: list[str] = field(default_factory=list)
     starts: list[Metrics] = field(default_factory=list)  # the closed forms, before any step
     scores: list[Metrics] = field(default_factory=list)
+    by_site: dict[str, Scored] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        self.schema, self.study = self.inputs.schema, self.inputs.study
+        self.dataset = self.study.dataset if self.study else None
+        self.last: Evaluation | None = None
+        self.personal: PersonalModels | None = None
         self.analysis: dict[str, Any] = {"classes": self.schema.class_names}
-        self.validation_counts = self.test_counts = np.zeros(0)  # rows by class, once scored
 
     def facts(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in _FACTS}
 
-    def write_partition(self, shards: list[np.ndarray]) -> None:
-        if not (self.dataset and shards):
+    def write_partition(self) -> None:
+        if self.deployed or not (self.study and self.dataset):
             return
+        shards = [site.train for site in self.study.clients]
+        if self.settings.mode == "centralized":
+            shards = [np.arange(len(self.dataset.train.labels))]
         settings, classes, train = self.settings, self.schema.class_names, self.dataset.train
         if settings.write_shards and settings.mode != "centralized":
             owners = np.full(len(train.labels), "", object)
@@ -74,8 +80,8 @@ class Results:
         counts = (np.bincount(train.labels[shard], minlength=len(classes)) for shard in shards)
         table = [[client, *held] for client, held in enumerate(counts)]
         self.folder.write_rows("partition.csv", [["client", *classes], *table])
-        if settings.partition == "natural" and settings.mode != "centralized":
-            self.analysis["sites"] = self.dataset.site_names
+        if settings.mode != "centralized":
+            self.analysis["sites"] = self.inputs.client_names
 
     def add_start(
         self, spec: ModelSpec, validation: Metrics, test: Metrics, step_sizes: StepSizes
@@ -96,19 +102,32 @@ class Results:
         row = metrics_for_header(row, self.folder.header("metrics.csv"))
         self.folder.append_rows("metrics.csv", [*row, "seconds"], [[*row.values(), seconds]])
 
-    def add_model(self, model: Model, evaluation: Evaluation, client: int | None) -> None:
-        whose = {} if client is None else {"client": client}
-        if evaluation.predictions:
-            rows = ([n, *pair, *whose.values()] for n, pair in enumerate(evaluation.predictions))
-            self.folder.append_rows(
-                "predictions.csv", ["index", "label", "predicted", *whose], rows
+    def add_model(
+        self,
+        model: Model,
+        evaluation: Evaluation,
+        client: int | None,
+        personal: PersonalModels | None,
+    ) -> None:
+        if self.study and evaluation.probabilities is not None:
+            columns = prediction_columns(
+                self.study,
+                evaluation.rows_by_site,
+                evaluation.probabilities,
+                client,
+                personal.probabilities if personal else {},
             )
-        self.models.append(f"model-{client}.safetensors" if whose else MODEL)
+            # A run that an earlier version began has fewer columns, and keeps them.
+            header = list(columns)[: len(self.folder.header("predictions.csv")) or None]
+            rows = zip(*(columns[name] for name in header), strict=True)
+            self.folder.append_rows("predictions.csv", header, rows)
+
+        self.models.append(MODEL if client is None else f"model-{client}.safetensors")
         self.folder.write(self.models[-1], model_bytes(model))
         self.scores.append(evaluation.scores)
-        self.test_counts = np.sum(evaluation.analysis["confusion"], axis=1)
-        self.validation_counts = evaluation.validation_counts
-        if not whose:
+        self.by_site |= evaluation.by_site
+        self.last, self.personal = evaluation, personal
+        if client is None:
             self.analysis |= evaluation.analysis
 
     def finish(self, model: Model, privacy_cost: float) -> None:
@@ -117,7 +136,8 @@ class Results:
             digest.update((self.folder.path / name).read_bytes())
         result = {
             **self._qualified_scores(),
-            "left_out_columns": dict(self.left_out),
+            **self._site_scores(),
+            "left_out_columns": dict(self.inputs.left_out),
             "used": self._used_values(model.spec),
             "reads_table": bool(model.spec.columns),
             "deployed": self.deployed,
@@ -156,20 +176,39 @@ class Results:
             if name in _AUTOMATIC and value in ("auto", 0) and values[name] != "auto"
         }
 
+    def _site_scores(self) -> Metrics:
+        """With all intervals, and the thresholds."""
+        assert self.last
+        found: Metrics = {"thresholds": self.last.thresholds}
+        intervals: Metrics = {"test": self.last.intervals} if self.last.intervals else {}
+        kinds = {"": self.by_site, "_personal": self.personal.by_site if self.personal else {}}
+        for ending, by_site in kinds.items():
+            if by_site:
+                scores, own_intervals = summarise(by_site, ending)
+                found |= scores
+                intervals |= own_intervals
+                found["test_rows_by_site"] = {name: site["rows"] for name, site in by_site.items()}
+
+        if self.personal:
+            found |= {"personal": self.personal.choice, "site_models": self.personal.files}
+        elif self.settings.mode == "local":
+            found["site_models"] = dict(zip(self.inputs.client_names, self.models, strict=True))
+        return found | {"intervals": intervals}
+
     def _qualified_scores(self) -> Metrics:
         scores, names = _mean(self.scores), self.schema.class_names
         if len(self.starts) == len(self.scores):
             scores["start"] = _mean(self.starts)
         measured = scores.get("test_of_present_classes", scores["test"])
+        assert self.last
+        test_counts = np.sum(self.last.analysis["confusion"], axis=1)
         seen = self.dataset.seen_in_training if self.dataset and not self.deployed else {}
-        counts = (
-            independent_counts(self.dataset.test, len(names)) if self.dataset else self.test_counts
-        )
+        counts = independent_counts(self.dataset.test, len(names)) if self.dataset else test_counts
         return scores | {
             "at_chance": is_at_chance(measured["balanced_accuracy"], counts),
             "missing_classes": {
-                "validation": missing_classes(self.validation_counts, names),
-                "test": missing_classes(self.test_counts, names),
+                "validation": missing_classes(self.last.validation_counts, names),
+                "test": missing_classes(test_counts, names),
             },
             **{kind: int(rows.sum()) for kind, rows in seen.items()},
         }

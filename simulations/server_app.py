@@ -8,8 +8,9 @@ from typing import Any
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
-from fedkanecoc.data.partition import count_clients
+from fedkanecoc.data.study import count_clients
 from fedkanecoc.errors import RunError
+from fedkanecoc.factory import stored_schema
 from fedkanecoc.settings import Settings, describe, setting_names
 from simulations.configuration import resolve, unused_notes
 from simulations.experiment import run_experiment
@@ -60,20 +61,25 @@ def _gather(grid: Grid, explicit: dict[str, Any]) -> tuple[Settings, Nodes | Non
     # Flower has checked the names against pyproject.toml, which may list those of unused parts.
     resolved = partial(resolve, spare=explicit.keys())
     if early.mode != "federated":
-        return count_clients(resolved(explicit)), None
+        return _counted(resolved(explicit)), None
     nodes = find_nodes(grid, early.timeout, early.clients if "clients" in explicit else 1)
     found = len(nodes.ids)
     if nodes.deployed:
         values = {"dataset": "nodes", "clients": found} | explicit | {"partition": "natural"}
         settings, remedy = resolved(values), ""
     else:
-        settings = count_clients(resolved({"clients": found} | explicit))
-        remedy = f" Pass --federation-config 'num-supernodes={settings.clients}'."
-    if settings.clients != found:
+        settings = _counted(resolved({"clients": found} | explicit))
+        remedy = f" Pass --federation-config 'num-supernodes={settings.training_clients}'."
+    if settings.training_clients != found:
         raise RunError(
-            f"clients = {settings.clients}, but the federation has {found} SuperNodes.{remedy}"
+            f"clients = {settings.training_clients}, but the federation has {found} "
+            f"SuperNodes.{remedy}"
         )
     return settings, nodes
+
+
+def _counted(settings: Settings) -> Settings:
+    return count_clients(settings, stored_schema(settings))
 
 
 def _explicit_values(grid: Grid, context: Context) -> dict[str, Any]:

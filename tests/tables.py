@@ -39,3 +39,23 @@ def boosting_score(folder):
     boosting = HistGradientBoostingClassifier(random_state=0)
     boosting.fit(data.train.examples, data.train.labels)
     return balanced_accuracy_score(data.test.labels, boosting.predict(data.test.examples))
+
+
+def clinic_table(rows=400, seed=0):
+    """The label follows the ward, and whether the marker was measured at all."""
+    draw = rng(seed)
+    ward, is_measured = draw.choice(["Ärztehaus", "east", "Süd"], rows), draw.random(rows) < 0.7
+    risk = 2.0 * (ward == "east") + 2.0 * ~is_measured + 0.3 * draw.normal(size=rows)
+    days = pd.to_timedelta(draw.integers(20_000, size=rows), "D")
+    return pd.DataFrame(
+        {
+            "age": draw.integers(20, 90, rows),
+            "ward": ward,
+            "marker": np.where(is_measured, draw.normal(5, 1, rows).round(2), np.nan),
+            "smoker": draw.choice(["yes", "No", ""], rows),
+            "born": (pd.Timestamp("1940-01-01") + days).strftime("%Y-%m-%d"),
+            "story": [f"Seen {n} times, and well" for n in draw.permutation(rows)],
+            "unused": "",
+            "label": np.where(risk > 1, "ill", "well"),
+        }
+    )

@@ -16,6 +16,10 @@ class State:
     done: int = 0  # steps
     privacy_spent: float = 0
 
+    def remembered_round(self, client: int) -> int:
+        """The round whose memory that client goes on from; 0 if it has none."""
+        return 0
+
 
 S = TypeVar("S", bound=State)
 

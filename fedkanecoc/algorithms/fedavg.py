@@ -34,6 +34,9 @@ class FedAvgState(State):
     examples: Tensor  # by client, as last reported
     losses: Tensor
 
+    def remembered_round(self, client: int) -> int:
+        return int(self.memories.accepted[client])
+
 
 @dataclass(frozen=True)
 class FedAvg(Algorithm[FedAvgState]):
@@ -117,7 +120,7 @@ class FedAvg(Algorithm[FedAvgState]):
                 known_examples=known_examples[client],
                 objective=reference,
                 objective_options=parts.objective_options,
-                accepted_round=int(state.memories.accepted[client]),
+                accepted_round=state.remembered_round(client),
                 checkpointed_rounds=state.memories.checkpointed_rounds(client),
                 mean_memory=mean,
             )
@@ -144,7 +147,7 @@ class FedAvg(Algorithm[FedAvgState]):
             aggregator.add(update)
             if update.statistics:
                 statistics.add(update.of_statistics())
-            if parts.remembers:
+            if parts.remembers or self.plan.personal:
                 memories.add(client, server_round, update)
             is_reached |= update.bit_weights > 0
             examples[client] = reply.examples
@@ -189,7 +192,7 @@ class FedAvg(Algorithm[FedAvgState]):
         strategy, of_model = part(tensors, "strategy"), part(tensors, "model")
         for name, tensor in model.frozen().items():
             tensor.copy_(of_model.pop(name))
-        refinements = sum(number <= done for number in self.refine_after)
+        refinements = model.spec.refinements + sum(number <= done for number in self.refine_after)
         spec = replace(model.spec, refinements=refinements, erased=_erased(strategy["trained"]))
         return FedAvgState(
             model=model.with_weights(copied(of_model), spec),

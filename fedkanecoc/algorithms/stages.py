@@ -18,6 +18,9 @@ class StagesState(State):
     algorithm: Algorithm[Any]
     inner: State
 
+    def remembered_round(self, client: int) -> int:
+        return self.inner.remembered_round(client)
+
 
 class Stages(Algorithm[StagesState]):
     """Runs an algorithm between two fits.
@@ -61,6 +64,8 @@ class Stages(Algorithm[StagesState]):
         self, model: Model, federation: Federation, done: int, tensors: Tensors
     ) -> StagesState:
         start = Start.from_tensors(tensors)
+        if start.step_sizes:  # so it began at a closed form
+            model.spec = replace(model.spec, class_weights=start.class_weights)
         algorithm = self.make_algorithm(start)
         inner = algorithm.restore(model, federation, done, tensors)
         return StagesState(

@@ -7,7 +7,9 @@ import numpy as np
 
 from fedkanecoc import plugins
 from fedkanecoc.data.splits import Split, split_named
+from fedkanecoc.data.tables.columns import read_frames
 from fedkanecoc.errors import RunError
+from fedkanecoc.schema import Schema
 from fedkanecoc.seeds import generator
 from fedkanecoc.settings import Settings
 
@@ -17,11 +19,12 @@ _ADVICE = {
     "sites": "A test split goes in a dict, under the key test",
     "patients": "The order is examples, labels, sites, patients",
 }
+_UNLIKE = "its splits should have examples of one shape, with the same columns"
 _FORMS = "(examples, labels), a torch Dataset, or a dict of those under train, val and test"
 
 
-def read_objects(settings: Settings) -> tuple[dict[str, Split], tuple[str, ...]]:
-    """The splits, and if the examples are a table, the names of its columns."""
+def read_objects(settings: Settings, like: Schema | None = None) -> tuple[dict[str, Split], Schema]:
+    """The splits, and what their examples look like. A table is read `like` a model's, if given."""
     import torch
 
     from fedkanecoc.global_draws import GlobalDraws
@@ -33,17 +36,38 @@ def read_objects(settings: Settings) -> tuple[dict[str, Split], tuple[str, ...]]
             data = data(**settings.options_of(data)) if callable(data) else data
             by_split = data if isinstance(data, Mapping) else {"train": data}
             parts = {_split_name(name): _parts(rows) for name, rows in by_split.items()}
-            splits = {name: _split(*arrays) for name, arrays in parts.items()}
+            examples, table = _tables([own[0] for own in parts.values()], like)
+            splits = {
+                name: _split(rows, *parts[name][1:])
+                for name, rows in zip(parts, examples, strict=True)
+            }
         except Exception as error:
             raise RunError(plugins.describe_error(error)) from error
     shapes = {split.examples.shape[1:] for split in splits.values()}
-    names = {tuple(map(str, getattr(examples, "columns", ()))) for examples, *_ in parts.values()}
-    if len(shapes) != 1 or len(names) != 1:
-        raise RunError("its splits should have examples of one shape, with the same columns")
-    [shape], [columns] = shapes, names
-    if len(shape) == 1 and not columns:
-        columns = tuple(f"x{place}" for place in range(shape[0]))
-    return splits, columns
+    if len(shapes) != 1:
+        raise RunError(_UNLIKE)
+    [shape] = shapes
+    if table or len(shape) > 1:
+        return splits, table or Schema(shape, ())
+    return splits, Schema(shape, (), columns=tuple(f"x{place}" for place in range(shape[0])))
+
+
+def _tables(examples: list[Any], like: Schema | None) -> tuple[list[Any], Schema | None]:
+    """If the examples are DataFrames, their rows as numbers, and their columns."""
+    names = {tuple(map(str, getattr(part, "columns", ()))) for part in examples}
+    if len(names) != 1:
+        raise RunError(_UNLIKE)
+    [columns] = names
+    if not columns:
+        return examples, None
+
+    schema = Schema((len(columns),), (), columns=columns)
+    like = like if like and like.columns else None
+    is_plain = not like or (like.columns == columns and not like.column_types)
+    if is_plain and all(kind.kind in "buif" for part in examples for kind in part.dtypes):
+        return [part.to_numpy(np.float64, na_value=np.nan) for part in examples], schema
+    rows, types = read_frames(examples, like)
+    return rows, like or schema.with_types(types)
 
 
 def _split_name(name: object) -> str:
@@ -97,6 +121,8 @@ def _examples(array: np.ndarray) -> np.ndarray:
             f"its examples have the shape {array.shape}, and should be rows of numbers or 2D "
             f"images with up to {_MOST_CHANNELS} channels"
         )
-    if array.dtype.kind not in "uif" or not np.isfinite([array.min(), array.max()]).all():
+    values = array[~np.isnan(array)] if array.ndim == 2 else array  # a table may have gaps
+    is_numeric = array.dtype.kind in "uif" and values.size
+    if not (is_numeric and np.isfinite([values.min(), values.max()]).all()):
         raise RunError("an example holds a value that is not a finite number")
     return array

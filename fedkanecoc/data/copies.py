@@ -13,7 +13,9 @@ def number_copies(*parts: np.ndarray) -> list[np.ndarray]:
     """
     is_table = parts[0].ndim == 2
     if is_table:
-        parts = tuple(part + 0.0 for part in parts)  # so that -0 has the bytes of 0
+        parts = tuple(
+            np.where(np.isnan(part), np.nan, part + 0.0) for part in parts
+        )  # one 0 and NaN
     digests = [hashlib.sha256(example.tobytes()).digest() for part in parts for example in part]
     distinct, numbers = np.unique(np.array(digests, "S32"), return_inverse=True)
     if is_table and len(distinct) < len(numbers):

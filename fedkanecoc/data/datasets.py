@@ -16,10 +16,11 @@ from fedkanecoc.data.depths import EIGHT_BITS
 from fedkanecoc.data.folders import find_images
 from fedkanecoc.data.names import distinct, numbered
 from fedkanecoc.data.sources import locate, naming, read_source
-from fedkanecoc.data.splits import SPLITS, Split, complete
+from fedkanecoc.data.splits import SPLITS, Split, complete, with_fold_as_test
 from fedkanecoc.errors import RunError
 from fedkanecoc.schema import Schema
 from fedkanecoc.settings import Settings, describe, setting_names
+from fedkanecoc.settings.files import table_files
 
 DATA_SETTINGS = [name for name in setting_names() if describe(name)["group"] == "Data"]
 _NAMES_SHOWN, _FEW_LEVELS = 12, 32
@@ -65,7 +66,10 @@ class Dataset:
 
 
 def load_dataset(
-    settings: Settings, like: Schema | None = None, wanted: tuple[str, ...] = SPLITS
+    settings: Settings,
+    like: Schema | None = None,
+    wanted: tuple[str, ...] = SPLITS,
+    may_add_classes: bool = False,
 ) -> Dataset:
     """Read once for as long as its files stay the same, and shared by all threads. With `like`,
     as that schema has it."""
@@ -75,15 +79,27 @@ def load_dataset(
     with _loading:
         path = locate(settings)
         with naming(path or settings.dataset):
-            return _load(reading, like, wanted, _stamp(path) if path else plugins.generation)
+            stamp = _stamp(path) if path else plugins.generation
+            return _load(reading, like, wanted, may_add_classes, stamp)
 
 
 @lru_cache(maxsize=1)
-def _load(settings: Settings, like: Schema | None, wanted: tuple[str, ...], _stamp: int) -> Dataset:
-    given, schema, left_out = read_source(settings, like)
+def _load(
+    settings: Settings,
+    like: Schema | None,
+    wanted: tuple[str, ...],
+    may_add_classes: bool,
+    _stamp: int,
+) -> Dataset:
+    given, schema, left_out = read_source(settings, like, may_add_classes)
     if settings.data == "folder":  # decoded first, so that copies can be found
         given = {name: _decoded(split, schema) for name, split in given.items()}
-    splits = complete(given, settings.split_seed, wanted, settings.split_by == "group")
+    by_group = settings.split_by == "group"
+    if settings.folds and wanted == SPLITS:
+        given = with_fold_as_test(
+            given, settings.folds, settings.fold, settings.split_seed, by_group
+        )
+    splits = complete(given, settings.split_seed, wanted, by_group)
     if settings.data == "folder" and not like:
         schema, splits = _fit_to_files(schema, splits)
     elif settings.data != "folder" and not schema.columns:
@@ -108,7 +124,7 @@ def _load(settings: Settings, like: Schema | None, wanted: tuple[str, ...], _sta
 
 def _decoded(split: Split, schema: Schema) -> Split:
     files = split.examples if split.files is None else split.files
-    return replace(split, examples=images.conform(files, schema), files=files)
+    return replace(split, examples=images.conform(files, schema, split.sites), files=files)
 
 
 def _fit_to_files(schema: Schema, splits: dict[str, Split]) -> tuple[Schema, dict[str, Split]]:
@@ -134,7 +150,7 @@ def _check_trained(train: Split, given: Mapping[str, Split], schema: Schema) -> 
 
 
 def _stamp(path: Path) -> int:
-    files = find_images(path) if path.is_dir() else [path]
+    files = (table_files(path) or find_images(path)) if path.is_dir() else [path]
     facts = ((file, Path(file).stat()) for file in files)
     return hash(tuple((file, stat.st_mtime_ns, stat.st_size) for file, stat in facts))
 
@@ -149,6 +165,10 @@ def _sha256(settings: Settings, splits: Mapping[str, Split]) -> str:
     if (path := locate(settings)) and path.is_file():
         return file_sha256(path)
     digest = hashlib.sha256()
+    if path and settings.data == "table":
+        for file in table_files(path):
+            digest.update(f"{file.name} {file_sha256(file)}".encode(errors="replace"))
+        return digest.hexdigest()
     for split in splits.values():
         for part in (split.examples, split.labels, split.sites):
             digest.update(b"" if part is None else part.tobytes())

@@ -61,7 +61,10 @@ def read_folder(root: Path, layout: str, classes: Sequence[str]) -> dict[str, Sp
         _refuse_masks(files)
     levels = read_levels(np.array(folders).T, layout, classes)
     patients = levels.get("patient", _patients_in_names(files))
-    rows = Split(np.array(files, object), levels["class"], levels.get("site"), patients)
+    names = np.array([Path(file).relative_to(root).as_posix() for file in files], object)
+    rows = Split(
+        np.array(files, object), levels["class"], levels.get("site"), patients, names=names
+    )
     return rows.divide(levels.get("split", np.full(len(files), "train")))
 
 

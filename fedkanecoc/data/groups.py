@@ -23,6 +23,11 @@ def representatives(groups: np.ndarray, labels: np.ndarray) -> np.ndarray:
     return order[np.unique(groups[order], return_index=True)[1]]
 
 
+def rows_by_owner(owners: np.ndarray, count: int = 0) -> list[np.ndarray]:
+    """The row numbers of each of at least `count` owners, ascending."""
+    return np.split(owners.argsort(kind="stable"), np.bincount(owners, None, count).cumsum()[:-1])
+
+
 def _first_alike(key: np.ndarray) -> np.ndarray:
     _, firsts, which = np.unique(key, return_index=True, return_inverse=True)
     return firsts[which]

@@ -23,15 +23,15 @@ _SAME_SIZE = 0.03  # how much photographs from one camera differ
 _RARE = 0.01  # a share of images or pixels that is too small to make a set a colour one
 
 
-def conform(examples: np.ndarray, schema: Schema) -> np.ndarray:
-    """Framed as training images are."""
-    return _conform(examples, schema, _training_cut)[:, 0]
+def conform(examples: np.ndarray, schema: Schema, sites: np.ndarray | None = None) -> np.ndarray:
+    """Framed as training images are, each with the crop of its site."""
+    return _conform_by_site(examples, schema, sites, _training_cut)[:, 0]
 
 
-def framings(examples: np.ndarray, schema: Schema) -> np.ndarray:
+def framings(examples: np.ndarray, schema: Schema, sites: np.ndarray | None = None) -> np.ndarray:
     """Rows x framings x height x width x channels: each way in which an image may show what the
     training images showed, the likeliest first. One with fewer ways repeats some."""
-    return _conform(examples, schema, _possible_cuts)
+    return _conform_by_site(examples, schema, sites, _possible_cuts)
 
 
 def cut_sides(size: tuple[int, int], schema: Schema) -> set[int]:
@@ -79,6 +79,16 @@ def _possible_cuts(size: tuple[int, int], schema: Schema) -> list[int]:
     resized, [as_in_training] = max(1, round(side * scale)), _training_cut(size, schema)
     # An image that is too small for the crop has more likely been cut.
     return [resized, 0, as_in_training] if as_in_training else [0, resized, 0]
+
+
+def _conform_by_site(
+    examples: np.ndarray, schema: Schema, sites: np.ndarray | None, cuts: Cuts
+) -> np.ndarray:
+    if sites is None or not schema.site_crops or not len(sites):
+        return _conform(examples, schema, cuts)
+    names = np.unique(sites)
+    parts = [_conform(examples[sites == name], schema.at_site(name), cuts) for name in names]
+    return join_framings(parts)[sites.argsort(kind="stable").argsort()]
 
 
 def _conform(examples: np.ndarray, schema: Schema, cuts: Cuts) -> np.ndarray:

@@ -7,7 +7,7 @@ from itertools import product
 import numpy as np
 
 from fedkanecoc.catalogue import catalogue
-from fedkanecoc.data.names import PATIENT_WORDS, SITE_WORDS, numbered, words_of
+from fedkanecoc.data.names import PATIENT_WORDS, SITE_WORDS, is_one_of, words_of
 from fedkanecoc.data.splits import split_named
 from fedkanecoc.errors import RunError
 
@@ -126,19 +126,11 @@ def _possible_roles(levels: list[Level], depth: int) -> list[str]:
 def _are_classes(names: list[str], classes: Sequence[str]) -> bool:
     """Those of the model; or without one, mostly names that classes are known to have."""
     if classes:
-        return all(_is_one_of(name, classes) for name in names)
+        return all(is_one_of(name, classes) for name in names)
     published = {name for entry in catalogue().values() for name in entry["label"].values()}
     known = {words_of(name) for name in published if not name.isdecimal()}
     words = map(words_of, names)
     return np.mean([bool(_CLASS.search(text)) or text in known for text in words]).item() > 0.5
-
-
-def _is_one_of(name: str, classes: Sequence[str]) -> bool:
-    try:
-        numbered(np.array([name]), classes)
-    except RunError:
-        return False
-    return True
 
 
 def _names(level: Level) -> list[str]:

@@ -59,6 +59,14 @@ def numbered(texts: np.ndarray, names: Sequence[str], by_number: bool = False) -
     return np.array([find(str(text)) for text in seen], np.int64)[which]
 
 
+def is_one_of(text: str, names: Sequence[str], by_number: bool = False) -> bool:
+    try:
+        numbered(np.array([text]), names, by_number)
+    except RunError:
+        return False
+    return True
+
+
 def _stem(name: str) -> str:
     return plain(re.sub(r"\(.*\)|_|(?<=\w)-", " ", name)).removesuffix("s")
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from fedkanecoc import plugins
 from fedkanecoc.data.names import numbered
-from fedkanecoc.data.tables import TableFile
+from fedkanecoc.data.tables.sheets import read_whole_sheet
 from fedkanecoc.errors import RunError
 from fedkanecoc.settings import Settings
 
@@ -31,14 +31,14 @@ def load_codebook(
 
 def _read(path: Path, class_names: Sequence[str]) -> np.ndarray:
     """It has a column `class`, and one for each bit."""
-    file = TableFile(path, ["class"])
-    of_class = file.place_of("class")
-    bits = [place for place, name in enumerate(file.names) if name and place != of_class]
-    table = file.read(bits, [of_class])
-    classes = numbered(table.texts[:, 0].astype(str), class_names, by_number=True)
+    sheet = read_whole_sheet(path, ["class"])
+    bits = [name for name in sheet.names if name and name.lower() != "class"]
+    if any(len(sheet.places_of(name)) > 1 for name in bits):
+        raise RunError("each bit's column should have a name of its own")
+    classes = numbered(np.array(sheet.cells("class")), class_names, by_number=True)
     if sorted(classes) != list(range(len(class_names))):
         raise RunError(f"it should have one row for each class: {', '.join(class_names)}")
-    return table.values[classes.argsort()]
+    return np.array([sheet.cells(bit) for bit in bits], np.float64).T[classes.argsort()]
 
 
 def _checked(code: np.ndarray, class_names: Sequence[str], bits: int) -> np.ndarray:

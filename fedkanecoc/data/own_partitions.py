@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from fedkanecoc import plugins
+from fedkanecoc.data.groups import rows_by_owner
 from fedkanecoc.data.names import distinct, numbered, plain
 from fedkanecoc.data.splits import Split
-from fedkanecoc.data.tables import TableFile
+from fedkanecoc.data.tables.sheets import read_whole_sheet
 from fedkanecoc.errors import RunError
 from fedkanecoc.seeds import generator
 from fedkanecoc.settings import Settings
@@ -44,9 +45,9 @@ def row_names(train: Split, settings: Settings) -> list[str]:
 
 def _read(path: Path, names: list[str]) -> list[np.ndarray]:
     """Lines about rows of other splits are passed over. An empty client leaves its row out."""
-    file = TableFile(path, [ROW, CLIENT])
+    sheet = read_whole_sheet(path, [ROW, CLIENT])
     owner_of: dict[str, str] = {}
-    for row, client in file.read([], [file.place_of(ROW), file.place_of(CLIENT)]).texts:
+    for row, client in zip(sheet.cells(ROW), sheet.cells(CLIENT), strict=True):
         if owner_of.setdefault(_key(row), client) != client:
             raise RunError(f"it gives the row {row} to two clients")
     absent = [name for name in names if _key(name) not in owner_of]
@@ -57,7 +58,7 @@ def _read(path: Path, names: list[str]) -> list[np.ndarray]:
     if not len(used):
         raise RunError("it gives no training row to any client")
     clients = numbered(owners[used], distinct(owners[used]))
-    return np.split(used[clients.argsort(kind="stable")], np.bincount(clients).cumsum()[:-1])
+    return [used[rows] for rows in rows_by_owner(clients)]
 
 
 def _key(row_name: str) -> str:

@@ -4,22 +4,12 @@ import heapq
 
 import numpy as np
 
-from fedkanecoc.data.datasets import load_dataset
-from fedkanecoc.data.groups import link, representatives
+from fedkanecoc.data.groups import link, representatives, rows_by_owner
 from fedkanecoc.data.own_partitions import load_shards
 from fedkanecoc.data.splits import Split
 from fedkanecoc.errors import RunError
 from fedkanecoc.seeds import generator
 from fedkanecoc.settings import Settings
-from fedkanecoc.settings.fields import DRAWN_PARTITIONS
-
-
-def count_clients(settings: Settings) -> Settings:
-    """With `clients` set to the number that the sites, or the user's own partition, make."""
-    if settings.partition in DRAWN_PARTITIONS or settings.mode == "centralized":
-        return settings
-    shards = make_shards(load_dataset(settings).train, settings)
-    return settings.model_copy(update={"clients": len(shards)})
 
 
 def make_shards(train: Split, settings: Settings) -> list[np.ndarray]:
@@ -32,7 +22,7 @@ def make_shards(train: Split, settings: Settings) -> list[np.ndarray]:
                 "partition: natural needs sites, from site-column, a level of folders, or "
                 "train_sites in an npz file."
             )
-        return _rows_by_owner(train.sites)
+        return rows_by_owner(train.sites)
     patients = train.patients if settings.split_by == "group" else None
     groups = np.arange(len(train.labels)) if patients is None else link(patients)
     labels = train.labels[representatives(groups, train.labels)]
@@ -44,11 +34,7 @@ def make_shards(train: Split, settings: Settings) -> list[np.ndarray]:
     owners = np.empty(len(labels), int)
     for client, shard in enumerate(_draw_shards(labels, settings)):
         owners[shard] = client
-    return _rows_by_owner(owners[groups])
-
-
-def _rows_by_owner(owners: np.ndarray) -> list[np.ndarray]:
-    return np.split(owners.argsort(kind="stable"), np.bincount(owners).cumsum()[:-1])
+    return rows_by_owner(owners[groups])
 
 
 def _draw_shards(labels: np.ndarray, settings: Settings) -> list[np.ndarray]:

@@ -12,12 +12,13 @@ from fedkanecoc.catalogue import fetch, file_of, known_schema
 from fedkanecoc.data.archives import read_archive, read_archive_sites
 from fedkanecoc.data.arrays import read_objects
 from fedkanecoc.data.folders import read_folder
-from fedkanecoc.data.labelled_tables import read_labelled_table
-from fedkanecoc.data.names import MAX_CLASSES, distinct, numbered
+from fedkanecoc.data.names import MAX_CLASSES, distinct, is_one_of, numbered
 from fedkanecoc.data.splits import Split
+from fedkanecoc.data.tables.labelled import read_labelled_table, sites_and_splits
 from fedkanecoc.errors import RunError
 from fedkanecoc.schema import Schema
 from fedkanecoc.settings import Settings
+from fedkanecoc.settings.files import table_files
 
 
 class Source(NamedTuple):
@@ -37,7 +38,9 @@ def locate(settings: Settings) -> Path | None:
     if not (path := Path(settings.dataset)).exists():
         raise RunError(f"dataset: there is no {path}.")
     if settings.data == "folder" and not path.is_dir():
-        raise RunError(f"dataset: {path} is neither a folder, an .npz file nor a .csv table.")
+        raise RunError(
+            f"dataset: {path} is neither a folder, an .npz file, a .csv table nor a workbook."
+        )
     return path
 
 
@@ -50,32 +53,29 @@ def is_at_hand(settings: Settings) -> bool:
     )
 
 
-def read_source(settings: Settings, like: Schema | None) -> Source:
+def read_source(settings: Settings, like: Schema | None, may_add_classes: bool = False) -> Source:
     """With `like`, for a model of that schema."""
     path = locate(settings)
     left_out: dict[str, str] = {}
     if like and settings.data != "python":
         check_kind(settings.data == "table", like)
     if settings.data == "python":
-        splits, columns = read_objects(settings)
-        shape = next(iter(splits.values())).examples.shape[1:]
-        is_square = len(shape) > 1 and shape[0] == shape[1]
-        schema = Schema(shape, (), columns=columns, can_turn=settings.turnable and is_square)
-        if like and columns != like.columns:
+        splits, schema = read_objects(settings, like)
+        is_square = len(schema.shape) > 1 and schema.shape[0] == schema.shape[1]
+        schema = replace(schema, can_turn=settings.turnable and is_square)
+        if like and schema.columns != like.columns:
             raise RunError(f"the model takes {', '.join(like.columns) or 'images'}")
     elif not path:
         splits = _digits()
         schema = Schema((8, 8, 1), (), value_range=(0, 16), split_seed=settings.split_seed)
     elif settings.data == "table":
         label = settings.label_column or (like and like.label_column) or "label"
-        splits, columns, left_out = read_labelled_table(
-            path, settings, label, like.columns if like else ()
-        )
-        schema = Schema((len(columns),), (), columns=columns, label_column=label)
+        splits, schema, left_out = read_labelled_table(path, settings, label, like)
     elif settings.data == "folder":
         splits = read_folder(path, settings.layout, like.class_names if like else ())
         shape = settings.image_size, settings.image_size, 3
         schema = Schema(shape, (), crop=(settings.crop, settings.crop), can_turn=settings.turnable)
+        schema = replace(schema, site_crops=_checked_crops(settings, splits) if not like else ())
     else:
         splits = read_archive(path)
         height, width, _ = shape = next(iter(splits.values())).examples.shape[1:]
@@ -84,20 +84,26 @@ def read_source(settings: Settings, like: Schema | None) -> Source:
         schema = replace(schema, can_turn=can_turn)
     schema = like or replace(schema, class_names=schema.class_names or _classes(splits))
     by_number = settings.data in ("medmnist", "npz", "python")  # elsewhere numbers may start at 1
-    splits = {
-        name: replace(
-            split,
-            labels=numbered(split.labels, schema.class_names, by_number),
-            positions=np.arange(len(split.labels)) if split.positions is None else split.positions,
-        )
-        for name, split in splits.items()
-    }
+    if like and may_add_classes:
+        new = [
+            name for name in _classes(splits) if not is_one_of(name, like.class_names, by_number)
+        ]
+        schema = replace(like, class_names=(*like.class_names, *new))
+    for name, split in splits.items():
+        positions = np.arange(len(split.labels)) if split.positions is None else split.positions
+        names = split.names
+        if names is None:
+            names = np.array([f"{name}:{position}" for position in positions], object)
+        labels = numbered(split.labels, schema.class_names, by_number)
+        splits[name] = replace(split, labels=labels, positions=positions, names=names)
     return Source(splits, schema, left_out)
 
 
 def has_sites(settings: Settings) -> bool:
     """Whether a folder, an npz file or a Python object has several. It decodes no image file."""
     path = Path(settings.dataset)
+    if settings.data == "table":
+        return bool(sites_and_splits([file.name for file in table_files(path)])[0])
     if settings.data != "python" and not path.exists():
         return False
     locate(settings)
@@ -122,7 +128,7 @@ def naming(source: Path | str) -> Iterator[None]:
 
 def check_kind(is_table: bool, schema: Schema) -> None:
     if is_table != bool(schema.columns):
-        raise RunError(f"the model takes {'a CSV table' if schema.columns else 'images'}")
+        raise RunError(f"the model takes {'a table' if schema.columns else 'images'}")
 
 
 def _classes(splits: Mapping[str, Split]) -> tuple[str, ...]:
@@ -135,6 +141,15 @@ def _classes(splits: Mapping[str, Split]) -> tuple[str, ...]:
             f"its {len(labels):,} rows have {len(names)} labels, so those are no classes"
         )
     return names
+
+
+def _checked_crops(settings: Settings, splits: Mapping[str, Split]) -> tuple[tuple[str, int], ...]:
+    sites = {site for split in splits.values() if split.sites is not None for site in split.sites}
+    for site, _ in settings.crops_by_site:
+        if site.casefold() not in map(str.casefold, sites):
+            known = ", ".join(sorted(sites)) or "none"
+            raise RunError(f"site-crops names {site!r}, and its sites are: {known}")
+    return settings.crops_by_site
 
 
 def _digits() -> dict[str, Split]:

@@ -32,6 +32,7 @@ class Split:
     patients: np.ndarray | None = None
     files: np.ndarray | None = None  # that the examples were decoded from
     positions: np.ndarray | None = None  # of the rows in their table or array, counted from 0
+    names: np.ndarray | None = None  # an image's file, a table's `file:line`, or `split:position`
 
     def take(self, rows: np.ndarray) -> "Split":
         return Split(**{name: part[rows] for name, part in vars(self).items() if part is not None})
@@ -63,7 +64,7 @@ def complete(
     splits = dict(given)
     if missing := set(wanted) - set(given):
         deal = np.array([name for name in _DEAL if name in missing | ({source} & set(wanted))])
-        groups = _groups(pool) if by_group else np.arange(len(pool.labels))
+        groups = groups_of(pool) if by_group else np.arange(len(pool.labels))
         splits |= pool.divide(
             _dealt(pool, representatives(groups, pool.labels), deal, seed)[groups]
         )
@@ -75,22 +76,41 @@ def complete(
     return {name: splits[name] if name in wanted else pool.take(np.arange(0)) for name in SPLITS}
 
 
+def with_fold_as_test(
+    given: Mapping[str, Split], folds: int, fold: int, seed: int, by_group: bool = True
+) -> dict[str, Split]:
+    """All rows are dealt into folds, within each class and site. One is the test split, and the
+    others are for training."""
+    pool = join(list(given.values()))
+    groups = groups_of(pool) if by_group else np.arange(len(pool.labels))
+    if groups.max() + 1 < 2 * folds:
+        raise RunError(f"it has too few rows or patients for {folds} folds")
+    chosen = representatives(groups, pool.labels)
+    turns = _shuffled_by_class_and_site(pool, chosen, seed).argsort()
+    return pool.divide(np.where(turns[groups] % folds == fold, "test", "train"))
+
+
 def independent_counts(rows: Split, classes: int) -> np.ndarray:
     """For each class, in how many groups it has rows. A group counts like one row in a test."""
-    pairs = np.unique(np.c_[_groups(rows), rows.labels], axis=0)
+    pairs = np.unique(np.c_[groups_of(rows), rows.labels], axis=0)
     return np.bincount(pairs[:, 1], minlength=classes)
 
 
-def _groups(pool: Split) -> np.ndarray:
+def groups_of(pool: Split) -> np.ndarray:
+    """A number for each row, which a patient's rows share, and the copies of an example."""
     [copies] = number_copies(pool.examples)
     return link(copies) if pool.patients is None else link(copies, pool.patients)
 
 
 def _dealt(pool: Split, rows: np.ndarray, deal: np.ndarray, seed: int) -> np.ndarray:
     """The split of each of these rows. Each class takes the splits of `deal` in turn."""
-    sites = () if pool.sites is None else (pool.sites[rows],)
-    shuffled = generator(seed, "splits").permutation(len(rows))
-    order = np.lexsort((shuffled, *sites, pool.labels[rows]))
+    order = _shuffled_by_class_and_site(pool, rows, seed)
     labels = pool.labels[rows][order]
     place_in_class = np.arange(len(labels)) - labels.searchsorted(labels)
     return deal[place_in_class % len(deal)][order.argsort()]
+
+
+def _shuffled_by_class_and_site(pool: Split, rows: np.ndarray, seed: int) -> np.ndarray:
+    sites = () if pool.sites is None else (pool.sites[rows],)
+    shuffled = generator(seed, "splits").permutation(len(rows))
+    return np.lexsort((shuffled, *sites, pool.labels[rows]))

@@ -11,10 +11,11 @@ from fedkanecoc.data.archives import read_archive_images
 from fedkanecoc.data.folders import find_images
 from fedkanecoc.data.images import framings, join_framings
 from fedkanecoc.data.sources import check_kind, naming
-from fedkanecoc.data.tables import read_columns
+from fedkanecoc.data.tables.columns import read_like, required_columns
+from fedkanecoc.data.tables.table import Table
 from fedkanecoc.errors import RunError
 from fedkanecoc.schema import Schema
-from fedkanecoc.settings import FILE_KINDS
+from fedkanecoc.settings.files import kind_of
 
 
 def read_inputs(paths: Sequence[Path], schema: Schema) -> tuple[list[str], np.ndarray]:
@@ -28,14 +29,16 @@ def read_inputs(paths: Sequence[Path], schema: Schema) -> tuple[list[str], np.nd
 
 
 def _parts(paths: Sequence[Path], schema: Schema) -> Iterator[tuple[list[str], np.ndarray]]:
-    for kind, group in groupby(paths, lambda path: FILE_KINDS.get(path.suffix.lower())):
+    for kind, group in groupby(paths, kind_of):
         files: list[str] = []  # gathered, so that they are decoded side by side
         for path in group:
             with naming(path):
                 check_kind(kind == "table", schema)
                 if kind == "table":
-                    table = read_columns(path, schema.columns)
-                    yield [f"{path}:{line}" for line in table.lines], table.values[:, None]
+                    table = Table.read(path, required_columns(schema), likely=schema.columns)
+                    rows = read_like(table, schema)
+                    table.faults.check()
+                    yield table.row_names(path).tolist(), rows[:, None]
                 elif kind == "npz":
                     images = framings(read_archive_images(path), schema_for(path, schema))
                     yield [f"{path}:{row}" for row in range(len(images))], images

@@ -40,12 +40,12 @@ class FeatureStage(nn.Module):
 
     def forward(self, examples: Tensor) -> Tensor:
         passes = (examples,) if torch.compiler.is_exporting() else self.passes(examples)
-        levels = (self.levels(batch).clamp(0, 255) for batch in passes)
+        levels = (self.to_levels(self.measure(batch)).clamp(0, 255) for batch in passes)
         return torch.cat([batch.to(torch.uint8) for batch in levels])
 
-    def levels(self, examples: Tensor) -> Tensor:
-        """Of a pass. The grid runs from level 0 to 255, and these may lie beyond it."""
-        return (self.measure(examples) - self.centre) / (self.spread * _REACH) * 127.5 + 128
+    def to_levels(self, features: Tensor) -> Tensor:
+        """The grid runs from level 0 to 255, and these may lie beyond it."""
+        return (features - self.centre) / (self.spread * _REACH) * 127.5 + 128
 
     def off_grid(self, places: np.ndarray, feature: int) -> np.ndarray:
         """The values of a feature at these places of the grid."""

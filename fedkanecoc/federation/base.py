@@ -39,3 +39,7 @@ class Federation:
     def attendance(self) -> dict[str, int]:
         """For a row of metrics: the `clients` that answered last, if there are clients."""
         return {}
+
+    def take_traffic(self) -> dict[str, int]:
+        """For a row of metrics: the bytes that were sent since the last call, if any are sent."""
+        return {}

@@ -26,10 +26,11 @@ class Client:
     Attributes:
         number: Seeds its random draws.
         train: The rows that it trains on.
-        held_out: Its `val` and `test` rows, if the server has none of its own.
+        held_out: Its own `val` and `test` rows, where a run needs them.
         store: What it remembers between queries.
         device: Where it computes.
         privacy_budget: What it may spend in the run; 0 if the run is not private.
+        keeps_its_model: Whether its personal model stays in its store, and is never sent.
     """
 
     number: int
@@ -39,6 +40,7 @@ class Client:
     store: Store = field(default_factory=Store)
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
     privacy_budget: float = 0
+    keeps_its_model: bool = False
 
     def answer(self, query: "Query[Reply]", model: Model) -> Reply:
         if self.privacy_budget and not query.is_private:

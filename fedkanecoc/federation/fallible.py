@@ -84,7 +84,6 @@ class FallibleFederation(Federation):
         return {"clients": self._heard}
 
     def take_traffic(self) -> dict[str, int]:
-        """For a row of metrics: the bytes that were sent since the last call."""
         traffic = {"bytes_up": self._bytes_up, "bytes_down": self._bytes_down}
         self._bytes_up = self._bytes_down = 0
         return traffic

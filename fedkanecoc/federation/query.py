@@ -86,6 +86,11 @@ class SumQuery(Query[Total]):
     def run(self, client: Client, model: Model) -> Total:
         return self.sum_rows(self.rows_of(client), model).converted(Tensor.cpu)
 
+    def identity(self, model: Model) -> bytes:
+        """Equal only if the same rows would give the same sums."""
+        features = model.features.fingerprint() if model.features else b""
+        return type(self).__name__.encode() + features
+
     def zero(self, model: Model) -> Total:
         """The sums over no rows, in float64, to add replies to. It shows their shapes too."""
         sums = self.sum_rows(Shard.empty(model.spec), model)

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fedkanecoc.data.distortions import jittered
 from fedkanecoc.features.stage import FeatureStage
 from fedkanecoc.models.model import Model
 from fedkanecoc.models.readings import Reading
@@ -21,13 +22,19 @@ class Shard:
         examples: 8-bit images as rows x height x width x channels, or a table's float64 rows.
         labels: Their class numbers.
         rows: The numbers of the rows that belong to the shard. By default, all.
+        groups: A number for each example, which a patient's share. By default, its own.
     """
 
     def __init__(
-        self, examples: np.ndarray, labels: np.ndarray, rows: np.ndarray | None = None
+        self,
+        examples: np.ndarray,
+        labels: np.ndarray,
+        rows: np.ndarray | None = None,
+        groups: np.ndarray | None = None,
     ) -> None:
         self._examples, self._rows = examples, np.arange(len(labels)) if rows is None else rows
         self.labels = labels[self._rows]
+        self.groups = self._rows if groups is None else groups[self._rows]
         self._kept: dict[tuple[bytes, torch.device], Tensor] = {}
 
     @classmethod
@@ -66,6 +73,11 @@ class Shard:
             pieces = [model.prepare(examples) for examples in self.examples(device)]
             self._kept = {key: torch.cat(pieces)}
         return self._kept[key]
+
+    def jittered_inputs(self, model: Model, copy: int) -> Tensor:
+        """Of one copy of each image, as another lab might have taken it."""
+        pieces = (jittered(images, copy) for images in self.examples(model.device))
+        return torch.cat([model.prepare(images) for images in pieces])
 
     def read(self, model: Model) -> Reading:
         """As `model.read`, from the inputs that are kept."""

@@ -26,7 +26,7 @@ SETTINGS, STORE = "settings", "store"
 # The kinds of message. A simulated node says which client it is, and a deployed one what it holds.
 IDENTIFY, DESCRIBE, SUM, TRAIN = "query", "query.describe", "query.sum", "train"
 CLIENT, CLIENT_COUNT = "partition-id", "num-partitions"
-SCHEMA, LEFT_OUT = "schema", "left-out"
+NAME, SCHEMA, LEFT_OUT = "name", "schema", "left-out"
 FIRST_CAUSE_CODE = 100  # added to a failure's cause, beyond Flower's own error codes
 
 

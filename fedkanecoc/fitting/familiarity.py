@@ -27,7 +27,7 @@ def fit_familiarity(model: Model, federation: Federation) -> None:
     familiarity, measurer = Familiarity(model.spec).to(model.device), model
     if familiarity.filters:  # a query is about a model's own features
         spec = ModelSpec(
-            **vars(model.spec.schema),
+            **model.spec.fields(),
             codebook=None,
             kan="linear",
             hidden=(),
@@ -50,6 +50,7 @@ def set_limit(model: Model, counts: np.ndarray) -> None:
     usual, far = DISTANCES[1 + below.searchsorted([rows / 2, rows * _FAMILIAR_SHARE])]
     limit = min(far * (1 + 2 / np.sqrt(rows)), _WIDEST * max(usual, 1))
     model.familiarity.limit.copy_(torch.tensor(limit))
+    model.spec = replace(model.spec, usual_distance=float(min(usual, limit)))
 
 
 def fit_familiarity_alone(model: Model, examples: np.ndarray) -> None:

@@ -1,6 +1,7 @@
 """Fitting a model's start from a few sums, whoever holds the rows."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -48,19 +49,28 @@ def fit_start(
     closed_form: bool,
     balance_classes: bool,
     seed: int = 0,
+    jitter: int = 0,
+    keep_features: bool = False,
     size_steps: Callable[[Fit], StepSizes] | None = None,
 ) -> Start:
-    """Fit the model's features, if it has any, and with `closed_form` its weights too, in place."""
-    has_filters = isinstance(model.features, FilterBank)
+    """Fit the model's features, if it has any, and with `closed_form` its weights too, in place.
+
+    With `keep_features`, a closed form also keeps the model's class weights. So each client's sums
+    are what they were, whoever else takes part.
+    """
+    fits_filters = isinstance(model.features, FilterBank) and not keep_features
+    kept = model.spec.class_weights if keep_features and closed_form else ()
     weights = torch.ones(len(model.spec.class_names), dtype=torch.float64)
-    if has_filters or balance_classes:
-        classes = federation.total(CountClasses(), model)
+    if balance_classes and len(kept) == len(weights):
+        weights = weights.new_tensor(kept)
+    elif balance_classes or fits_filters:
+        classes = federation.total(CountClasses(with_maps=fits_filters), model)
         if balance_classes:
-            weights /= classes.counts + RARE_ROWS
-            weights *= classes.counts.sum() / (weights @ classes.counts)
-        if has_filters:
+            weights = _balancing_weights(classes.counts, kept)
+        if fits_filters:
             fit_filters(model, federation, classes, generator(seed, "filters"))
-    if isinstance(model.features, Columns):
+
+    if isinstance(model.features, Columns) and not keep_features:
 
         def count(edges: Tensor) -> tuple[Tensor, float]:
             return federation.total(CountColumnValues(edges), model).counts, 0
@@ -68,11 +78,24 @@ def fit_start(
         place_knots(model.features, count, EXACT)
     if not closed_form:
         return Start(tuple(weights.tolist()))
-    fit = solve(federation.total(SumNormalEquations(weights), model))
+
+    model.spec = replace(model.spec, class_weights=tuple(weights.tolist()))
+    fit = solve(
+        federation.total(SumNormalEquations(weights, 0 if model.spec.columns else jitter), model)
+    )
     # Under the assumptions of linear discriminant analysis, this makes the logits log-odds.
     confidence = 2 / max(1 - fit.explained, 2 / _MOST_CONFIDENCE)
     set_class_fits(model, Design(model), torch.tensor(fit.coefficients), confidence)
     return Start(tuple(weights.tolist()), fit.error, size_steps(fit) if size_steps else None)
+
+
+def _balancing_weights(counts: Tensor, kept: tuple[float, ...]) -> Tensor:
+    """The first classes may have weights already. Later ones then get theirs on that scale."""
+    weights = 1 / (counts + RARE_ROWS)
+    if not kept:
+        return weights * (counts.sum() / (weights @ counts))
+    old = weights.new_tensor(kept)
+    return torch.cat([old, weights[len(old) :] * (old / weights[: len(old)]).median()])
 
 
 def fit_filters(

@@ -10,6 +10,7 @@ import numpy as np
 from scipy.special import logsumexp
 
 from fedkanecoc.models.model import Model
+from fedkanecoc.schema import Schema
 
 _SQUARES_ACROSS, _HIDDEN_SHARE = 7, 0.2
 
@@ -27,7 +28,7 @@ class Occlusion:
     def __init__(self, model: Model, background: np.ndarray) -> None:
         self.model, mean = model, background.mean(axis=0)
         if model.spec.columns:
-            self.cover, self.regions = mean, np.arange(len(mean))
+            self.cover, self.regions = _usual_row(background, model.spec), np.arange(len(mean))
         else:
             down, across = (np.arange(n) * min(n, _SQUARES_ACROSS) // n for n in mean.shape[:2])
             self.cover = mean.round().astype(np.uint8)
@@ -78,3 +79,16 @@ class Occlusion:
 
     def _hide(self, examples: np.ndarray, hidden: np.ndarray) -> np.ndarray:
         return np.where(hidden[:, self.regions], self.cover, examples)
+
+
+def _usual_row(rows: np.ndarray, schema: Schema) -> np.ndarray:
+    """Each column's median, or its commonest category."""
+    usual = np.full(rows.shape[1], np.nan)
+    for place, column in enumerate(schema.types):
+        values = rows[~np.isnan(rows[:, place]), place]
+        if len(values):
+            distinct, counts = np.unique(values, return_counts=True)
+            usual[place] = (
+                distinct[counts.argmax()] if column.kind == "category" else np.median(values)
+            )
+    return usual

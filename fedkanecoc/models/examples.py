@@ -26,17 +26,27 @@ def as_framings(examples: Any, schema: Schema) -> np.ndarray:
 
 
 def _as_rows(examples: Any, schema: Schema) -> np.ndarray:
-    if hasattr(examples, "columns"):  # a DataFrame
-        if absent := set(schema.columns) - set(examples.columns):
-            raise RunError(f"The model takes the column {min(absent)!r} too.")
-        examples = examples[list(schema.columns)]
-    rows = np.asarray(examples, np.float64)
-    if rows.shape[1:] != schema.shape:
-        raise RunError(f"The model takes rows of the shape {schema.shape}, not {rows.shape[1:]}.")
-    if not np.isfinite(rows).all():
-        row = np.isfinite(rows).all(axis=1).argmin()
-        raise RunError(f"Row {row} has a value that is not finite.")
-    return rows
+    import pandas as pd
+
+    from fedkanecoc.data.tables.columns import read_frames
+
+    if not isinstance(examples, pd.DataFrame):
+        shape = np.shape(examples)[1:]
+        if shape != schema.shape:
+            raise RunError(f"The model takes rows of the shape {schema.shape}, not {shape}.")
+        examples = pd.DataFrame(examples, columns=schema.columns)
+
+    numeric = examples.select_dtypes(["number", "bool"])
+    takes_numbers = all(column.kind == "number" for column in schema.types)
+    if takes_numbers and set(schema.columns) <= set(numeric.columns):
+        rows = numeric[list(schema.columns)].to_numpy(np.float64, na_value=np.nan)
+        if np.isinf(rows).any():
+            raise RunError(f"Row {np.isinf(rows).any(axis=1).argmax()} has an infinite value.")
+        return rows
+    try:
+        return read_frames([examples], schema)[0][0]
+    except RunError as error:
+        raise RunError(f"Cannot use the rows: {error}.") from None
 
 
 def _as_images(images: np.ndarray, schema: Schema) -> np.ndarray:

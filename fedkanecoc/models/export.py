@@ -81,7 +81,8 @@ class Predictor(nn.Module):
 
 @standard_torch()
 def onnx_bytes(predictor: Predictor) -> bytes:
-    """For any number of rows. The file's metadata names the classes, and a table's columns."""
+    """For any number of rows. The file's metadata names the classes, and a table's columns and
+    their categories."""
     spec, log = predictor.model.spec, logging.getLogger("torch.onnx")
     level = log.level
     with warnings.catch_warnings(action="ignore"):
@@ -106,7 +107,11 @@ def onnx_bytes(predictor: Predictor) -> bytes:
     assert program
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # which would hold this machine's paths
-    names = {"class_names": spec.class_names, "columns": spec.columns}
+    names: dict[str, tuple[object, ...]] = {
+        "class_names": spec.class_names,
+        "columns": spec.columns,
+    }
+    names["categories"] = tuple(column.categories for column in spec.types)
     program.model.metadata_props.update({key: json.dumps(value) for key, value in names.items()})
     return program.model_proto.SerializeToString()
 

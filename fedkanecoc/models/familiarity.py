@@ -61,8 +61,8 @@ class Familiarity(nn.Module):
 
 def traits(spec: ModelSpec, levels: Tensor) -> Tensor:
     """From the levels of features to whole numbers, whose sums are the same in any order."""
-    if len(spec.columns) > MOST_TRAITS:
-        return levels.double() @ _random_signs(len(spec.columns)).to(levels.device)
+    if spec.columns and spec.inputs > MOST_TRAITS:
+        return levels.double() @ _random_signs(spec.inputs).to(levels.device)
     return levels[:, :MOST_TRAITS].double()
 
 

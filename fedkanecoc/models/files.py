@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ from fedkanecoc.models.spec import ModelSpec
 from fedkanecoc.tensors import Tensors, copied
 
 FORMAT = 2
+MODEL = "model.safetensors"
 _KEY = "fedkanecoc"  # a single key, because safetensors writes several in random order
 _ROUNDING = 0.01  # of the largest logit: what another machine or version of torch may change
 
@@ -34,6 +36,16 @@ def model_bytes(model: Model) -> bytes:
     return save(tensors, {_KEY: json.dumps(header)})
 
 
+def model_file(path: str | Path) -> Path:
+    """`path` is that file, or its run's folder."""
+    return Path(path, MODEL) if Path(path).is_dir() else Path(path)
+
+
+def read_spec(path: Path) -> ModelSpec:
+    """Of a stored model. It needs no code of the user's."""
+    return _read(path)[0]
+
+
 @standard_torch()
 def load_model(path: str | Path, factory: Factory | None = None) -> Model:
     """Open a stored model.
@@ -42,18 +54,29 @@ def load_model(path: str | Path, factory: Factory | None = None) -> Model:
         path: A run's `model.safetensors`.
         factory: The function that built the model, if it was your own.
     """
-    if not Path(path).is_file():
-        raise RunError(f"{path} is not a file. A run's model is its model.safetensors.")
-    try:
+    spec, tensors, probe = _read(Path(path))
+    with _blaming_the_file(Path(path)):
+        if spec.module:
+            return _restored_module(build_model(spec, factory=factory), tensors, probe)
+        return Classifier.from_state_dict(spec, tensors)
+
+
+def _read(path: Path) -> tuple[ModelSpec, Tensors, list[list[float]]]:
+    if not path.is_file():
+        raise RunError(f"{path} is not a file. A run's model is its {MODEL}.")
+    with _blaming_the_file(path):
         with safe_open(path, "pt") as file:
             header = json.loads((file.metadata() or {})[_KEY])
             tensors = copied({name: file.get_tensor(name) for name in file.keys()})  # noqa: SIM118
         if header["format"] > FORMAT:
             raise RunError(f"{path} has format {header['format']}; upgrade fedkanecoc to open it.")
-        spec, tensors = _checked_contents(header, tensors)
-        if spec.module:
-            return _restored_module(build_model(spec, factory=factory), tensors, header["probe"])
-        return Classifier.from_state_dict(spec, tensors)
+        return *_checked_contents(header, tensors), header.get("probe", [])
+
+
+@contextmanager
+def _blaming_the_file(path: Path) -> Iterator[None]:
+    try:
+        yield
     except RunError:
         raise
     except (OSError, LookupError, TypeError, ValueError, RuntimeError, SafetensorError) as error:

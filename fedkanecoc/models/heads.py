@@ -47,6 +47,14 @@ class Task(nn.Module):
         """As `decode`, for an array."""
         return self.decode(torch.tensor(logits, device="cpu")).numpy()
 
+    def logits_for(self, class_scores: np.ndarray) -> np.ndarray:
+        """Logits that `decode` to these scores, up to a constant and any bound on a bit's vote."""
+        targets = self.class_targets()
+        decoded = self.class_scores(targets)
+        decoded -= decoded.mean(axis=1, keepdims=True)
+        centred = class_scores - class_scores.mean(axis=1, keepdims=True)
+        return centred @ np.linalg.pinv(decoded, rcond=1e-6) @ targets
+
     def log_prior(self, class_counts: np.ndarray) -> np.ndarray:
         """The logits that the label counts alone would give."""
         return self.logit_offsets(class_counts, lambda counts: np.log(_shrunk_shares(counts)))

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from fedkanecoc.features.columns import Columns
+from fedkanecoc.schema import ColumnInput
 
 _LOST_BLOCK = 128  # numbers; no trained tensor ends in so many exact zeros
 
@@ -19,7 +20,8 @@ def tensors_of_format_1(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """A table's columns had no knots. Those of a new `Columns` change no value."""
     if "features.centre" not in tensors or "features.mix" in tensors:
         return dict(tensors)
-    return dict(Columns(len(tensors["features.centre"])).named_buffers("features")) | dict(tensors)
+    inputs = [ColumnInput(place, "value") for place in range(len(tensors["features.centre"]))]
+    return dict(Columns(inputs).named_buffers("features")) | dict(tensors)
 
 
 def check_format_1(tensors: Mapping[str, Tensor]) -> None:

@@ -52,7 +52,7 @@ class Model(nn.Module):
         self.spec = spec
         self.features: FeatureStage | None = None
         if spec.columns:
-            self.features = Columns(len(spec.columns))
+            self.features = Columns(spec.column_inputs)
         elif spec.feature_count:
             self.features = FilterBank(spec.shape, spec.feature_count, spec.symmetric)
         self.head: Task = (

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
 from typing import Any, NamedTuple, Self
@@ -36,9 +36,11 @@ class ModelSpec(Schema):
     refinements: int = 0  # how often the grid has been halved
     erased: tuple[int, ...] = ()  # bits that were never trained, and have no vote
     has_familiarity: bool = False  # whether it knows what its training rows look like
+    usual_distance: float = 1  # from those: the median of the validation rows
     temperature: float = 1
     confidence_percentiles: tuple[float, ...] = ()  # on the validation split
     module: ModuleSpec | None = None
+    class_weights: tuple[float, ...] = ()  # of a row of each class, in the closed form
 
     def to_json(self) -> str:
         values = json.loads(super().to_json())
@@ -53,11 +55,11 @@ class ModelSpec(Schema):
 
     @property
     def schema(self) -> Schema:
-        return Schema(**{field.name: getattr(self, field.name) for field in fields(Schema)})
+        return Schema(**self.fields())
 
     @property
     def inputs(self) -> int:
-        return self.feature_count or prod(self.shape)
+        return len(self.column_inputs) or self.feature_count or prod(self.shape)
 
     @property
     def logits(self) -> int:

@@ -13,11 +13,13 @@ from fedkanecoc.federation.query import SumQuery, Sums, check_counts, check_not_
 from fedkanecoc.federation.shard import Shard
 from fedkanecoc.metrics import confusion
 from fedkanecoc.models.model import Model
+from fedkanecoc.tallies import NEGATIVES_PLACED, POSITIVES_PLACED, tally
 
 TEMPERATURES = 2 ** np.linspace(-5, 5, 81)
 # The edges of the bins of confidence, which lie closer towards 1.
 CONFIDENCES = 1 - np.append(np.geomspace(1, 1e-9, 400), 0)
 DISTANCES = np.r_[0, np.geomspace(0.01, 1e4, 1000), np.inf]  # likewise, from the training rows
+_BLOCKS = 32
 
 
 @dataclass(frozen=True)
@@ -27,9 +29,11 @@ class EvaluationSums(Sums):
     confidences: Tensor  # a histogram
     distances: Tensor  # a histogram; empty until the model knows its training rows
     unfamiliar: Tensor
+    tallies: Tensor  # of blocks of patients, for intervals; without the sums for an AUC
 
     def check(self) -> None:
         check_not_negative(self.losses)
+        check_not_negative(self.tallies)
         for counts in (self.confusion, self.confidences, self.distances, self.unfamiliar):
             check_counts(counts)
 
@@ -47,12 +51,15 @@ class Evaluate(SumQuery[EvaluationSums]):
     def sum_rows(self, rows: Shard, model: Model) -> EvaluationSums:
         reading = rows.read(model)
         scores = model.head.class_scores(reading.logits)
+        tallies = tally(rows.labels, scores, rows.groups, _BLOCKS)
+        tallies[:, [POSITIVES_PLACED, NEGATIVES_PLACED]] = 0
         sums = (
             confusion(rows.labels, scores.argmax(axis=1), scores.shape[1]),
             temperature_losses(scores, rows.labels),
             np.histogram(model.beliefs(reading).max(axis=1), CONFIDENCES)[0],
             distance_counts(model, rows) if model.familiarity else np.zeros(0),
             reading.unfamiliar.sum(keepdims=True),
+            tallies,
         )
         return EvaluationSums(*(torch.from_numpy(array).double() for array in sums))
 

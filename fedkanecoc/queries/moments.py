@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from fedkanecoc.errors import RunError
+from fedkanecoc.features.columns import Columns
 from fedkanecoc.features.filters import FilterBank
 from fedkanecoc.features.maps import local_maps
 from fedkanecoc.federation.query import SumQuery, Sums, check_counts, check_not_negative
@@ -33,9 +34,11 @@ class CountClasses(SumQuery[ClassCounts]):
 
     reply_type = ClassCounts
 
+    with_maps: bool = True
+
     def sum_rows(self, rows: Shard, model: Model) -> ClassCounts:
         counts, filters = torch.tensor(rows.class_counts(model.spec)).double(), model.features
-        if not isinstance(filters, FilterBank):
+        if not (self.with_maps and isinstance(filters, FilterBank)):
             return ClassCounts(counts, counts.new_zeros(0, 0))
         size = filters.mix.shape[1] + 1
         products = filters.mix.new_zeros(size, size, dtype=torch.float64)
@@ -92,16 +95,17 @@ class CountColumnValues(SumQuery[Histograms]):
     edges: Tensor  # columns x edges; there is a bin between each two, and one beyond each end
 
     def sum_rows(self, rows: Shard, model: Model) -> Histograms:
-        assert model.features
+        assert isinstance(model.features, Columns)
         if self.edges.ndim != 2 or len(self.edges) != model.features.count:
             raise RunError("the edges should be columns x edges")
         edges = self.edges.to(model.device, torch.float64).contiguous()
         columns, bins = len(edges), edges.shape[1] + 1
         offsets = torch.arange(columns, device=model.device).unsqueeze(1) * bins
         counts = edges.new_zeros(columns * bins)
-        for values in rows.passes(model.features):
-            places = torch.searchsorted(edges, values.T.contiguous()) + offsets
-            counts += places.flatten().bincount(minlength=len(counts))
+        for examples in rows.passes(model.features):
+            values = model.features.expand(examples).T.contiguous()
+            places = torch.searchsorted(edges, values) + offsets
+            counts += places[~values.isnan()].bincount(minlength=len(counts))
         return Histograms(counts.view(columns, bins))
 
 

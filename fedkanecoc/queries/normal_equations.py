@@ -1,5 +1,6 @@
 """The sums that the closed form is solved from."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
@@ -14,6 +15,8 @@ from fedkanecoc.tensors import Tensors
 
 STRIP = 256  # rows of the Gram matrix
 _TERMS_PER_PASS = 2**21
+_MOST_JITTER = 100
+_JITTER_SHARE = 0.1  # more adds little at an unseen site, and costs accuracy at the others
 
 
 @dataclass(frozen=True)
@@ -41,24 +44,43 @@ class SumNormalEquations(SumQuery[NormalEquations]):
     reply_type = NormalEquations
 
     class_weights: Tensor  # of a row of each class
+    jitter: int = 0  # copies of each image
+
+    def identity(self, model: Model) -> bytes:
+        """A model that starts from another keeps its class weights, or has none. So the first
+        stands for all, and a class can be added."""
+        terms = Design(model).table.numpy(force=True).tobytes()
+        return super().identity(model) + terms + f"{self.jitter} {self.class_weights[0]}".encode()
 
     def sum_rows(self, rows: Shard, model: Model) -> NormalEquations:
         if self.class_weights.shape != (len(model.spec.class_names),):
             raise RunError("there should be one weight for each class")
-        design, class_weights = Design(model), self.class_weights.to(model.device)
+        if not 0 <= self.jitter <= (0 if model.spec.columns else _MOST_JITTER):
+            raise RunError(f"it cannot make {self.jitter} copies of each example")
+        design = Design(model)
         width, zeros = design.width, design.table.new_zeros
         strips = {
             row: zeros(min(STRIP, width - row), width - row) for row in range(0, width, STRIP)
         }
-        by_class = zeros(len(class_weights), width)
-        inputs, indicators = rows.inputs(model), torch.eye(len(class_weights)).to(by_class)
+        by_class = zeros(len(self.class_weights), width)
+        indicators = torch.eye(len(self.class_weights)).to(by_class)
         labels = torch.tensor(rows.labels, device=model.device)
-        size = _TERMS_PER_PASS // (inputs.shape[1] * design.table.shape[1]) + 1
-        for batch, classes in zip(inputs.split(size), labels.split(size), strict=True):
-            columns = design.columns(batch)
-            weighted = columns * class_weights[classes].unsqueeze(1)
-            by_class.addmm_(indicators[classes].T, weighted)  # `index_add_` varies on a GPU
-            for row, strip in strips.items():
-                strip.addmm_(weighted[:, row : row + STRIP].T, columns[:, row:])
+        row_weights = self.class_weights.to(model.device)[labels].unsqueeze(1)
+        size = _TERMS_PER_PASS // (model.spec.inputs * design.table.shape[1]) + 1
+        for inputs, share in self._versions(rows, model):
+            batches = inputs.split(size), labels.split(size), (share * row_weights).split(size)
+            for batch, classes, weights in zip(*batches, strict=True):
+                columns = design.columns(batch)
+                weighted = columns * weights
+                by_class.addmm_(indicators[classes].T, weighted)  # `index_add_` varies on a GPU
+                for row, strip in strips.items():
+                    strip.addmm_(weighted[:, row : row + STRIP].T, columns[:, row:])
+
         gram = {str(row): strip.float() for row, strip in strips.items()}
-        return NormalEquations(class_weights[labels].sum(0, keepdim=True), by_class, gram)
+        return NormalEquations(row_weights.sum(0), by_class, gram)
+
+    def _versions(self, rows: Shard, model: Model) -> Iterator[tuple[Tensor, float]]:
+        """The inputs of the rows and of their copies, each with its share of a row's weight."""
+        yield rows.inputs(model), 1 - _JITTER_SHARE if self.jitter else 1
+        for copy in range(self.jitter):
+            yield rows.jittered_inputs(model, copy), _JITTER_SHARE / self.jitter

@@ -9,7 +9,7 @@ from fedkanecoc.models.architectures import Factory
 from fedkanecoc.models.kinds import build_model
 from fedkanecoc.models.modules import ModuleModel
 from fedkanecoc.models.spec import ModelSpec
-from fedkanecoc.queries import evaluation, moments, normal_equations, private, training
+from fedkanecoc.queries import evaluation, moments, normal_equations, personal, private, training
 
 QUERIES: dict[str, type[Query[Any]]] = {
     query.__name__: query
@@ -21,6 +21,8 @@ QUERIES: dict[str, type[Query[Any]]] = {
         normal_equations.SumNormalEquations,
         training.TrainLocally,
         evaluation.Evaluate,
+        personal.TryPersonal,
+        personal.BuildPersonal,
         *private.PRIVATE_QUERIES,
     )
 }

@@ -16,12 +16,15 @@ from fedkanecoc.federation.query import MAX_ROWS, Query
 from fedkanecoc.federation.wire import shapes_of
 from fedkanecoc.global_draws import GlobalDraws
 from fedkanecoc.models.model import Model, Weights, check_finite
-from fedkanecoc.queries.memory import ClientMemory
+from fedkanecoc.queries.memory import ClientMemory, RoundStore
 from fedkanecoc.seeds import generator
 from fedkanecoc.settings import Settings
 from fedkanecoc.tensors import Tensors, copied
 from fedkanecoc.training.loop import Recipe, Trainer
 from fedkanecoc.training.objectives import Objective
+from fedkanecoc.training.personal import PullToServer, own_tensors, with_own
+
+PERSONAL = "personal"  # what a client stores its own tensors as
 
 # The shared model's loss is measured on about this share of the rows that were trained on since it
 # was last measured.
@@ -39,6 +42,8 @@ class LocalPlan:
         weighting: How much a client counts, as in the setting of that name.
         half_precision: Whether it sends its change in 16 bits, in place of its weights.
         settings: For the objective to read.
+        personal: `fedper`, `fedbn` or `ditto`, if each client also keeps a model of its own.
+        personal_strength: Of Ditto's pull.
     """
 
     recipe: Recipe
@@ -47,6 +52,8 @@ class LocalPlan:
     weighting: Literal["examples", "per-step", "balance"] = "examples"
     half_precision: bool = False
     settings: Settings | None = None
+    personal: str = ""
+    personal_strength: float = 0
 
     def most_weight(self, rows: int) -> int:
         """Where clients take whole passes, a large one takes more steps. Its rows then already
@@ -93,12 +100,22 @@ class TrainLocally(Query[ClientUpdate]):
     mean_memory: Tensors = field(default_factory=dict)
 
     def run(self, client: Client, model: Model) -> ClientUpdate:
-        plan, start, inputs = self.plan, model.weights(), client.train.inputs(model)
+        plan, sent, inputs = self.plan, model.weights(), client.train.inputs(model)
+        personal = RoundStore(client.store, PERSONAL, self.accepted_round)
+        if plan.personal in ("fedper", "fedbn"):
+            model = with_own(model, personal.read())
+
+        start = model.weights()
         trained = model.working_copy()
         memory, objective = self._memory_and_objective(client, model, trained)
         trainer = Trainer(trained, inputs, client.train.labels, plan.recipe, objective, start)
         shared_loss = self._shared_loss(trainer) if self.measured_rounds else None
         steps, local_loss = self._train(trainer, client)
+
+        if plan.personal:
+            own = self._ditto(client, model, personal) if plan.personal == "ditto" else trained
+            personal.prune(self.server_round, self.checkpointed_rounds)
+            personal.write(copied(own_tensors(own, plan.personal)), self.server_round)
 
         # A change is far smaller than a weight, so 16 bits lose far less of it.
         kind = torch.float16 if plan.half_precision else torch.float32
@@ -120,7 +137,7 @@ class TrainLocally(Query[ClientUpdate]):
             shared_loss=shared_loss,
             local_loss=local_loss,
             bit_weights=self._bit_weights(trainer),
-            arrays=_change(start, weights, kind) if plan.half_precision else copied(weights),
+            arrays=_change(sent, weights, kind) if plan.half_precision else copied(weights),
             is_change=plan.half_precision,
             statistics=copied(trained.statistics()),
             memory_change=memory_change,
@@ -163,8 +180,9 @@ class TrainLocally(Query[ClientUpdate]):
             return None, None
         kind, start, memory = plugins.load(self.objective), model.weights(), None
         if kind.remembers:
-            memory = ClientMemory(client.store, self.accepted_round, self.block_count, start)
-            memory.prune(self.server_round, self.checkpointed_rounds)
+            rounds = RoundStore(client.store, "memory", self.accepted_round)
+            memory = ClientMemory(rounds, self.block_count, start)
+            rounds.prune(self.server_round, self.checkpointed_rounds)
         trained.set_weights(start)
         with self._seeded(client, "objective"):
             return memory, kind(
@@ -177,6 +195,21 @@ class TrainLocally(Query[ClientUpdate]):
                 class_counts=client.train.class_counts(model.spec),
                 **self.objective_options,
             )
+
+    def _ditto(self, client: Client, model: Model, personal: RoundStore) -> Model:
+        own, rows = with_own(model, personal.read()), client.train
+        pull = PullToServer(
+            self.plan.settings,
+            model.weights(),
+            {},
+            {},
+            self.plan.personal_strength,
+            model=own,
+            server_model=model,
+            class_counts=rows.class_counts(model.spec),
+        )
+        self._train(Trainer(own, rows.inputs(model), rows.labels, self.plan.recipe, pull), client)
+        return own
 
     def _seeded(self, client: Client, purpose: str) -> AbstractContextManager[None]:
         rng = generator(self.seed, purpose, self.server_round, client.number)

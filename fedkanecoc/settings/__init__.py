@@ -11,10 +11,11 @@ from pydantic import ValidationError, model_validator
 from fedkanecoc import plugins
 from fedkanecoc.errors import RunError
 from fedkanecoc.settings.conflicts import check_together
-from fedkanecoc.settings.values import CheckedFields
+from fedkanecoc.settings.files import kind_of
+from fedkanecoc.settings.values import CheckedFields, pairs_in
 from fedkanecoc.shares import count_outages
 
-FILE_KINDS = {".npz": "npz", ".csv": "table", ".tsv": "table", ".txt": "table"}
+_MAY_CHANGE = ("dataset", "quorum")
 
 
 class Settings(CheckedFields):
@@ -62,7 +63,7 @@ class Settings(CheckedFields):
             return "python"
         if not Path(self.dataset).is_absolute():
             return self.dataset if self.dataset in ("digits", "nodes") else "medmnist"
-        return FILE_KINDS.get(Path(self.dataset).suffix.lower(), "folder")
+        return kind_of(Path(self.dataset))
 
     @property
     def partition_kind(self) -> str:
@@ -90,6 +91,32 @@ class Settings(CheckedFields):
         return _names_in(self.keep_columns)
 
     @property
+    def crops_by_site(self) -> tuple[tuple[str, int], ...]:
+        return tuple((site, int(side)) for site, side in pairs_in(self.site_crops, ","))
+
+    @property
+    def data_by_added_site(self) -> dict[str, str]:
+        return dict(pairs_in(self.added_sites, ";"))
+
+    @property
+    def dropped_sites(self) -> list[str]:
+        return _names_in(self.without_sites)
+
+    @property
+    def training_clients(self) -> int:
+        """`clients`, with the sites that are added, and without those that train nothing."""
+        absent = len(self.dropped_sites) + bool(self.hold_out_site)
+        return max(1, self.clients + len(self.data_by_added_site) - absent)
+
+    @property
+    def personal_method(self) -> str:
+        """Empty if there are no personal models."""
+        if self.personalize == "false" or self.mode != "federated":
+            return ""
+        usual = "closed-form" if self.convex else "fine-tune"
+        return usual if self.personalize == "true" else self.personalize
+
+    @property
     def hidden_widths(self) -> tuple[int, ...]:
         return tuple(int(width) for width in self.hidden.split(",") if width)
 
@@ -110,7 +137,8 @@ class Settings(CheckedFields):
 
     @property
     def closed_form(self) -> bool:
-        return self.convex and (self.start == "closed-form" or self.strategy == "oneshot")
+        starts_there = self.start == "closed-form" and not self.start_from
+        return self.convex and (starts_there or self.strategy == "oneshot")
 
     @property
     def robust(self) -> bool:
@@ -145,7 +173,7 @@ class Settings(CheckedFields):
 
     def fixed(self) -> dict[str, Any]:
         """Those that a run must keep when it is resumed. Its data may move."""
-        return {k: v for k, v in self.effective().items() if k not in ("dataset", "quorum")}
+        return {k: v for k, v in self.effective().items() if k not in _MAY_CHANGE}
 
     @model_validator(mode="after")
     def _is_possible(self) -> Self:

@@ -6,6 +6,8 @@ from typing import Any
 # From a run's settings to the reason why it is not met, or to None if it is.
 Condition = Callable[[Any], str | None]
 
+_DERIVED_FROM = {"partition_kind": "partition", "personal_method": "personalize"}
+
 
 def when(name: str, *values: object) -> Condition:
     """Another setting has one of these values."""
@@ -22,6 +24,8 @@ def either(first: Condition, second: Condition) -> Condition:
 
 
 def _state(settings: Any, name: str) -> str:
-    name = name.removesuffix("_kind")
+    if name == "closed_form":
+        return "the run has no closed form"
+    name = _DERIVED_FROM.get(name, name)
     value = getattr(settings, name)
     return f"{name.replace('_', '-')} is {'empty' if value == '' else value}"

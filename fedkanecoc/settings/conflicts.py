@@ -35,6 +35,7 @@ def check_together(settings: "Settings") -> None:
             "dp-epsilon: the nodes' class names and scores are not private, so the server "
             "needs a dataset of its own"
         )
+    _check_sites(settings)
     if settings.dropout + settings.stragglers >= 1:
         raise ValueError("stragglers: with dropout, it would leave no client")
     refinements = settings.refinement_rounds
@@ -44,3 +45,24 @@ def check_together(settings: "Settings") -> None:
         raise ValueError("ray-address: needs engine = flower")
     if settings.client_gpus and settings.device == "cpu":
         raise ValueError("client-gpus: no GPU can be used while device is cpu")
+
+
+def _check_sites(settings: "Settings") -> None:
+    if settings.folds == 1 or settings.fold >= settings.folds > 0:
+        raise ValueError("folds: should be at least 2, with a fold from 0 to one less")
+    numbers_each_split = settings.data in ("medmnist", "npz", "python")
+    if settings.folds and settings.partition_kind == "csv" and numbers_each_split:
+        raise ValueError("folds: a partition's CSV file has only the training split's rows")
+    if settings.folds and settings.hold_out_site:
+        raise ValueError("hold-out-site: it makes the test split, and so do folds")
+    if settings.dp_epsilon and (settings.start_from or settings.personal_method):
+        raise ValueError("dp-epsilon: neither a stored model nor a personal one is private")
+
+    method = settings.personal_method
+    if method == "closed-form" and not settings.convex:
+        raise ValueError("personalize: closed-form needs a single layer of B-splines or lines")
+    if method in ("fedper", "fedbn", "ditto"):
+        if settings.strategy == "oneshot":
+            raise ValueError(f"personalize: {method} works in rounds, and oneshot has none")
+        if settings.bit_share < 1 and not settings.why_unused("bit-share"):
+            raise ValueError(f"personalize: {method} needs all bits, so bit-share = 1")

@@ -23,6 +23,7 @@ def _setting(group: str, text: str, *conditions: Condition, **limits: Any) -> An
 
 _FEDERATED = when("mode", "federated")
 _SHARDED = when("mode", "federated", "local")
+_DEALT = either(_SHARDED, unless("feature_shift", 0))  # a shift is by client, in any mode
 _ALONE = when("mode", "centralized", "local")
 _STEPS = unless("strategy", "oneshot")
 _ROUNDS = _FEDERATED, _STEPS
@@ -64,8 +65,8 @@ class Fields(BaseModel):
 
     dataset: Annotated[str, _setting("Data",
         "A single-label 2D MedMNIST set; digits, which needs no download; or the path of your own "
-        "npz file, image folder or CSV table; or FILE.py:FUNCTION that gives arrays or a torch "
-        "Dataset. In a deployment, the server's own test data, or nodes if it has none."
+        "npz file, image folder, table or folder of tables; or FILE.py:FUNCTION that gives arrays "
+        "or a torch Dataset. In a deployment, the server's own test data, or nodes if it has none."
         )] = "bloodmnist"
     data_dir: Annotated[str, _setting("Data",
         "Folder of the MedMNIST files. If empty, FEDKANECOC_DATA_DIR, else ~/.medmnist.")] = ""
@@ -79,6 +80,8 @@ class Fields(BaseModel):
     crop: Annotated[int, _setting("Data",
         "Cut a central square of this many pixels from each image first. If 0, take it whole.",
         _FOLDER, ge=0, le=100_000)] = 0
+    site_crops: Annotated[str, _setting("Data",
+        "Other crops for some sites, such as north=200,south=360.", when("data", "folder"))] = ""
     turnable: Annotated[bool, _setting("Data",
         "The images keep their label when flipped or turned, as cells do.",
         unless("data", "table", "digits"))] = False
@@ -98,23 +101,28 @@ class Fields(BaseModel):
         "does not, which inflates the scores.", unless("data", "medmnist"))] = "group"
     split_seed: Annotated[int, _setting("Data",
         "Fixes the splits that the data lacks. seed leaves them alone, so that runs share a test "
-        "split.", unless("data", "medmnist"), ge=0, lt=2**63)] = 0
+        "split.", either(unless("data", "medmnist"), unless("folds", 0)), ge=0, lt=2**63)] = 0
+    folds: Annotated[int, _setting("Data",
+        "For cross-validation: pool all splits, and deal the rows into so many folds. If 0, the "
+        "usual splits.", ge=0, le=100)] = 0
+    fold: Annotated[int, _setting("Data",
+        "The fold that is the test split, from 0.", unless("folds", 0), ge=0)] = 0
 
     clients: Annotated[int, _setting("Clients",
-        "How many clients share the training rows.", _SHARDED,
+        "How many clients share the training rows.", _DEALT,
         unless("partition_kind", "natural", "csv"),
         ge=1, le=100_000)] = 10
     partition: Annotated[str, _setting("Clients",
         "How rows are divided among the clients. dirichlet: each class by one Dirichlet draw. iid: "
         "evenly at random. classes: a few classes each. quantity: in Dirichlet-drawn sizes. "
         "natural: by site, the default for data with sites. Or your own, as FILE.csv or "
-        "FILE.py:FUNCTION.", _SHARDED)] = "dirichlet"
+        "FILE.py:FUNCTION.", _DEALT)] = "dirichlet"
     alpha: Annotated[float, _setting("Clients",
         "The Dirichlet concentration. Smaller is more skewed.",
-        _SHARDED, when("partition", "dirichlet", "quantity"), ge=1e-9, le=1e12)] = 0.1
+        _DEALT, when("partition", "dirichlet", "quantity"), ge=1e-9, le=1e12)] = 0.1
     classes_per_client: Annotated[int, _setting("Clients",
         "How many classes each client holds.",
-        _SHARDED, when("partition", "classes"), ge=1)] = 2
+        _DEALT, when("partition", "classes"), ge=1)] = 2
     participation: Annotated[float, _setting("Clients",
         "The share of clients sampled each round; at least one.", *_ROUNDS, gt=0, le=1)] = 1.0
     quorum: Annotated[float, _setting("Clients",
@@ -124,6 +132,31 @@ class Fields(BaseModel):
     timeout: Annotated[float, _setting("Clients",
         "Seconds to wait for clients that are silent or away, before they count as failed.",
         _FEDERATED, gt=0, le=43_200)] = 1800.0
+
+    feature_shift: Annotated[float, _setting("Sites",
+        "Give each client's images a colour, blur and zoom of its own. 1 is about as much as labs "
+        "differ.", _IMAGES, ge=0, le=3)] = 0.0
+    hold_out_site: Annotated[str, _setting("Sites",
+        "A site, or a simulated client's number. It trains nothing, and all its rows are the test "
+        "split.")] = ""
+    harmonise: Annotated[bool, _setting("Sites",
+        "Let the held-out site adapt the model's answers to its images, without labels.",
+        unless("hold_out_site", ""), _IMAGES)] = True
+    without_sites: Annotated[str, _setting("Sites",
+        "Sites or clients whose rows are left out altogether, such as north,south.")] = ""
+    added_sites: Annotated[str, _setting("Sites",
+        "Further sites with data of their own, as NAME=PATH;NAME=PATH.")] = ""
+    personalize: Annotated[
+        Literal["false", "true", "closed-form", "fine-tune", "fedper", "fedbn", "ditto"],
+        _setting("Sites", "Also give each client a model of its own. true is closed-form for a "
+        "single layer of B-splines or lines, and else fine-tune.", _FEDERATED)] = "false"
+    personal_strength: Annotated[float | Literal["auto"], _setting("Sites",
+        "How hard a personal model is pulled towards the shared one. auto is chosen on validation "
+        "rows for closed-form, and is 0.1 for ditto.",
+        _FEDERATED, when("personal_method", "closed-form", "ditto"))] = "auto"
+    sensitivity: Annotated[float, _setting("Sites",
+        "Set each class's threshold so that it has this sensitivity on the validation split. If "
+        "0, so that the sum of sensitivity and specificity is greatest.", ge=0, le=1)] = 0.0
 
     dropout: Annotated[float, _setting("Faults",
         "The share of the sampled clients that is away in each round.", _FEDERATED,
@@ -194,7 +227,11 @@ class Fields(BaseModel):
     start: Annotated[Literal["closed-form", "random"], _setting("Training",
         "The weights before the first step: the least-squares fit, which a single layer has, or "
         "random ones.",
-        _STEPS, *_BANK, when("kan", "bspline", "linear"), when("hidden", ""))] = "closed-form"
+        _STEPS, *_BANK, when("kan", "bspline", "linear"), when("hidden", ""),
+        when("start_from", ""))] = "closed-form"
+    start_from: Annotated[str, _setting("Run",
+        "A run folder or a model file. Its architecture, features and classes are kept, and steps "
+        "go on from its weights. oneshot solves for new ones.")] = ""
     rounds: Annotated[int, _setting("Training",
         "Federated rounds.", *_ROUNDS, ge=1, le=1_000_000)] = 60
     evaluate_every: Annotated[int, _setting("Training",
@@ -223,6 +260,10 @@ class Fields(BaseModel):
     augment: Annotated[bool, _setting("Training",
         "Treat an image's flips and quarter turns alike, in the data sets where they keep the "
         "label.", _IMAGES)] = True
+    jitter: Annotated[int, _setting("Sites",
+        "Add to the closed form so many copies of each image, under a random colour, blur and "
+        "zoom. That helps at a site which the model has not seen, so hold-out-site makes it 3.",
+        _IMAGES, when("closed_form", True), when("dp_epsilon", 0), ge=0, le=100)] = 0
     balance_classes: Annotated[bool, _setting("Training",
         "Weigh each row inversely to its class's size among all clients' rows.")] = True
     logit_adjustment: Annotated[bool, _setting("Training",
@@ -277,6 +318,9 @@ class Fields(BaseModel):
         "Also log each round or epoch for TensorBoard, in the run folder.")] = False
     write_shards: Annotated[bool, _setting("Machine",
         "Also write shards.csv, which has the client of each training row.", _SHARDED)] = False
+    keep_sums: Annotated[bool, _setting("Machine",
+        "Also store each client's sums, which makes forget and join quick. They can give its rows "
+        "away.", _FEDERATED, when("closed_form", True), when("dp_epsilon", 0))] = False
     ray_address: Annotated[str, _setting("Machine",
         "HOST:PORT of a Ray cluster that this machine is a node of. If empty, a private Ray is "
         "started.", _FLOWER)] = ""

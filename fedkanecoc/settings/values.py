@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Literal, get_origin
+from typing import Any, Literal, get_args, get_origin
 
 from pydantic import field_validator
 
@@ -22,6 +22,8 @@ class CheckedFields(Fields):
     def _as_its_kind(cls, value: Any, info: Any) -> Any:
         """Choices may be in any letter case. Pydantic alone would take `true` for the number 1."""
         kind = cls.model_fields[info.field_name].annotation
+        if isinstance(value, bool) and "true" in get_args(kind):
+            return str(value).lower()
         if isinstance(value, bool) and kind is not bool:
             raise ValueError("is not a true or false setting")
         return value.lower() if isinstance(value, str) and get_origin(kind) is Literal else value
@@ -45,6 +47,31 @@ class CheckedFields(Fields):
     def _absolute_folder(cls, folder: str) -> str:
         folder = folder or os.environ.get("FEDKANECOC_DATA_DIR") or "~/.medmnist"
         return str(Path(os.path.expanduser(folder)).absolute())
+
+    @field_validator("start_from")
+    @classmethod
+    def _absolute_path(cls, path: str) -> str:
+        return path and os.path.abspath(os.path.expanduser(path))
+
+    @field_validator("hold_out_site", "without_sites", mode="before")
+    @classmethod
+    def _may_be_a_number(cls, value: Any) -> Any:
+        return str(value) if type(value) is int else value
+
+    @field_validator("site_crops")
+    @classmethod
+    def _names_crops(cls, text: str) -> str:
+        if not all(name and re.fullmatch(r"\d{1,5}", side) for name, side in pairs_in(text, ",")):
+            raise ValueError("should be sites with their crops in pixels, like north=200,south=360")
+        return text
+
+    @field_validator("added_sites")
+    @classmethod
+    def _names_data(cls, text: str) -> str:
+        pairs = pairs_in(text, ";")
+        if not all(name and path for name, path in pairs):
+            raise ValueError("should be sites with their data, like north=north.csv;south=cells/")
+        return ";".join(f"{name}={cls._absolute_path(path)}" for name, path in pairs)
 
     @field_validator("layout")
     @classmethod
@@ -109,10 +136,16 @@ class CheckedFields(Fields):
     def _is_a_momentum(cls, value: Any) -> float | str:
         return _auto_or_number(value, lambda x: 0 <= x < 1, "at least 0 and less than 1")
 
-    @field_validator("learning_rate", "server_rate", mode="before")
+    @field_validator("learning_rate", "server_rate", "personal_strength", mode="before")
     @classmethod
     def _is_a_rate(cls, value: Any) -> float | str:
         return _auto_or_number(value, lambda x: 0 < x <= 1e30, "greater than 0 and at most 1e30")
+
+
+def pairs_in(text: str, separator: str) -> list[tuple[str, str]]:
+    """From `name=value`, several times."""
+    parts = (part.partition("=") for part in text.split(separator) if part.strip())
+    return [(name.strip(), value.strip()) for name, _, value in parts]
 
 
 def _choice_or_own(

@@ -12,9 +12,10 @@ def start_run(settings: Settings, folder: RunFolder, reporter: Reporter, engine:
     """The folder is claimed before the slow imports, so that a run can be resumed from its
     first moments."""
     if settings.partition not in DRAWN_PARTITIONS:
-        from fedkanecoc.data.partition import count_clients
+        from fedkanecoc.data.study import count_clients
+        from fedkanecoc.factory import stored_schema
 
-        asked, settings = settings.clients, count_clients(settings)
+        asked, settings = settings.clients, count_clients(settings, stored_schema(settings))
         if settings.partition_kind == "python" and settings.clients != asked:
             reporter.note(f"The partition makes {settings.clients} clients, and not {asked}.")
     with folder.claim(settings):

@@ -73,12 +73,12 @@ def simulation_options(settings: Settings) -> tuple[dict[str, float], int]:
     if settings.ray_address:
         nodes = cluster_nodes(settings.ray_address)
     else:
-        cpus = min(usable_cores(settings), settings.clients * settings.client_cpus)
+        cpus = min(usable_cores(settings), settings.training_clients * settings.client_cpus)
         nodes = [Node(cpus, usable_gpus(settings))]
         options = {"init-args-num-cpus": cpus, "init-args-num-gpus": nodes[0].gpus}
     workers, gpu_share = share_out(nodes, settings)
     return options | {
-        "num-supernodes": settings.clients,
+        "num-supernodes": settings.training_clients,
         "client-resources-num-cpus": settings.client_cpus,
         "client-resources-num-gpus": gpu_share,
     }, workers

@@ -27,6 +27,8 @@ def cautions(result: Mapping[str, Any], rows: str = "test rows") -> list[str]:
         if count := result.get(kind):
             rest = _headline(result.get(f"test_without_{kind}", {}))
             lines.append(f"{count:,} of the {rows} {words}. Without them: {rest}.")
+    if plain := result.get("test_without_harmonising"):
+        lines.append(f"Without harmonising the held-out site: {_headline(plain)}.")
     if (share := result.get("unfamiliar") or 0) > _MANY_UNFAMILIAR:
         lines.append(f"{share:.1%} of the scored rows are unlike the training rows.")
     if result.get("at_chance"):

@@ -10,13 +10,17 @@ COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#0
 
 Numbers = Sequence[float] | np.ndarray
 
+_MANY_COLOURS = (*COLOURS, "#999999", "#882255", "#bbcc33")
 _MOST_POINTS = 400
 
 
 def chart(lines: Mapping[str, tuple[Numbers, Numbers]], x_name: str, dots: bool = False) -> Any:
     """Places run from 0 to 1 along each axis."""
     xs, ys = (np.concatenate(axis, dtype=float) for axis in zip(*lines.values(), strict=True))
-    across, up = _ticks(xs, whole=not (xs % 1).any()), _ticks(ys, whole=False)
+    across, up = (
+        _ticks(xs, whole=(not (xs % 1).any() and xs.max() > 1) or len(xs) == len(lines)),
+        _ticks(ys, whole=False),
+    )
 
     def places(values: Numbers, ticks: np.ndarray) -> np.ndarray:
         kept = np.linspace(0, len(values) - 1, min(len(values), _MOST_POINTS)).round().astype(int)
@@ -28,7 +32,11 @@ def chart(lines: Mapping[str, tuple[Numbers, Numbers]], x_name: str, dots: bool 
         "up": [f"{tick:.6g}" for tick in up],
         "dots": dots or len(xs) == len(lines),
         "lines": [
-            (name, COLOURS[n % len(COLOURS)], np.c_[places(x, across), places(y, up)].tolist())
+            (
+                name,
+                _MANY_COLOURS[n % len(_MANY_COLOURS)],
+                np.c_[places(x, across), places(y, up)].tolist(),
+            )
             for n, (name, (x, y)) in enumerate(lines.items())
         ],
     }

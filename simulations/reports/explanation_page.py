@@ -8,14 +8,17 @@ import numpy as np
 from PIL import Image
 
 from fedkanecoc.data.splits import Split
+from fedkanecoc.inspection.column_effects import Effect, column_effects
 from fedkanecoc.inspection.edge_functions import Edge
 from fedkanecoc.inspection.occlusion import Occlusion
 from fedkanecoc.inspection.verdicts import verdicts
 from fedkanecoc.models.model import Model
+from fedkanecoc.models.spec import ModelSpec
 from simulations.reports.charts import chart
 from simulations.reports.templates import render
 
 _FOR, _AGAINST, _COLUMNS_SHOWN = (213, 94, 0), (0, 114, 178), 4
+_EFFECTS_SHOWN, _CLASSES_SHOWN, _DAYS_A_YEAR = 24, 10, 365.2425
 
 
 def explanation_page(
@@ -31,6 +34,7 @@ def explanation_page(
     """`maps` are those of the classes, from the `drawn` rows."""
     model = occlusion.model
     names, codebook = model.spec.class_names, model.spec.codebook or ()
+    effects = column_effects(model, drawn.examples, occlusion.cover) if model.spec.columns else []
     return render(
         "explanation",
         is_table=bool(model.spec.columns),
@@ -44,6 +48,7 @@ def explanation_page(
         bit=bit,
         ones=[name for name, word in zip(names, codebook, strict=False) if word[bit] > 0],
         edges=[_edge(model, edge) for edge in edges],
+        effects=[_effect(model.spec, effect) for effect in effects[:_EFFECTS_SHOWN]],
     )
 
 
@@ -90,6 +95,35 @@ def _png(pixels: np.ndarray) -> bytes:
     return file.getvalue()
 
 
+def _effect(spec: ModelSpec, effect: Effect) -> dict[str, Any]:
+    """A chart for a span of values, and a table for a few, and for a missing one."""
+    name, kind = spec.columns[effect.column], spec.types[effect.column]
+    # Of two classes, one's effect is the other's with its sign turned.
+    classes = [1] if len(spec.class_names) == 2 else range(len(spec.class_names))[:_CLASSES_SHOWN]
+
+    plot, levels = None, {}
+    if effect.is_continuous:
+        x = 1970 + effect.values / _DAYS_A_YEAR if kind.kind == "date" else effect.values
+        lines = {spec.class_names[c]: (x, effect.effects[:, c]) for c in classes}
+        plot = chart(lines, f"{name}, as a year" if kind.kind == "date" else name)
+    else:
+        labels = kind.categories or [f"{value:g}" for value in effect.values]
+        levels = dict(zip(labels, effect.effects, strict=True))
+    if effect.of_missing is not None:
+        levels["(missing)"] = effect.of_missing
+
+    rows = [[label, *(f"{own[c]:+.2f}" for c in classes)] for label, own in levels.items()]
+    header = ["", *(spec.class_names[c] for c in classes)]
+    return {"name": name, "plot": plot, "table": [header, *rows] if rows else None}
+
+
+def _input_name(spec: ModelSpec, number: int) -> str:
+    column, asks, category = spec.column_inputs[number]
+    if asks == "is category":
+        return f"{spec.columns[column]} is {spec.types[column].categories[category]}"
+    return spec.columns[column] + (" is missing" if asks == "is missing" else "")
+
+
 def _edge(model: Model, edge: Edge) -> tuple[str, Any]:
     spec, x = model.spec, edge.x
     if edge.layer:
@@ -97,7 +131,7 @@ def _edge(model: Model, edge: Edge) -> tuple[str, Any]:
     elif spec.module:
         source = f"stem output {edge.source}"
     elif spec.columns:
-        source = spec.columns[edge.source]
+        source = _input_name(spec, edge.source)
     elif spec.feature_count:
         source = f"filter feature {edge.source}"
     else:

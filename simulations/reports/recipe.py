@@ -1,6 +1,7 @@
 """What stands behind a score. A strategy's name alone says too little."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from fedkanecoc import plugins
@@ -21,8 +22,16 @@ def used_settings(settings: Settings, result: Mapping[str, Any]) -> dict[str, An
     values |= {name: plugins.short_name(values[name]) for name in MAY_NAME_CODE}
     used = {k: v for k, v in values.items() if v != "" and not settings.why_unused(k)}
     if result.get("reads_table"):
-        used = {k: v for k, v in used.items() if k not in ("features", "feature-count", "augment")}
-    start = "closed-form" if settings.closed_form else "random"
+        used = {
+            k: v
+            for k, v in used.items()
+            if k not in ("features", "feature-count", "augment", "jitter")
+        }
+    start = "closed-form" if settings.closed_form else "stored" if settings.start_from else "random"
+    if settings.start_from:
+        used["start-from"] = Path(settings.start_from).name
+    if settings.added_sites:
+        used["added-sites"] = ", ".join(settings.data_by_added_site)
     return used | {"start": start} | result.get("used", {})
 
 
@@ -33,6 +42,8 @@ def recipe_in_words(used: Mapping[str, Any]) -> str:
         f"{used['start']} start",
     ]
     parts.append("classes balanced" if used["balance-classes"] else "classes not balanced")
+    if used.get("jitter"):
+        parts.append(f"{used['jitter']} jittered copies")
     if "weighting" in used:
         parts.append(f"weighting {used['weighting']}")
     if used.get("logit-adjustment"):

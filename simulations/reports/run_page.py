@@ -12,11 +12,14 @@ from fedkanecoc.settings import Settings
 from simulations.reports.cautions import cautions, left_out_notes
 from simulations.reports.charts import chart
 from simulations.reports.recipe import as_shown, recipe_in_words, used_settings
-from simulations.reports.scores import SCORE_NAMES, cost_of, format_score, start_of
+from simulations.reports.scores import SCORE_NAMES, cost_of, format_interval, format_score, start_of
+from simulations.reports.sites import personal_in_words, site_table, threshold_table
 from simulations.reports.templates import render
 from simulations.run_folder import RunFolder
 
 _CLIENTS_SHOWN, _CLASSES_CONFUSED = 50, 40
+_SITES_DRAWN, _CLASSES_DRAWN = 30, 10
+_HEADLINE = "balanced_accuracy"
 
 
 def write_run_page(folder: RunFolder, result: Mapping[str, Any]) -> None:
@@ -46,10 +49,17 @@ def _render(
         referral = chart({"": line}, "% referred")
     used = used_settings(settings, result)
     name = "the nodes' data" if settings.data == "nodes" else settings.data_name
+    known = result.get("intervals", {}).get("test", {})
     return render(
         "run",
         title=f"{settings.mode.capitalize()} training on {name}",
         scores={name: format_score(result["test"][key]) for key, name in SCORE_NAMES.items()},
+        intervals={SCORE_NAMES[key]: format_interval(pair) for key, pair in known.items()},
+        site_table=site_table(result),
+        site_chart=_site_chart(result),
+        personal=personal_in_words(result),
+        threshold_table=threshold_table(result, analysis.get("curves", {})),
+        class_curves=_class_curves(analysis.get("curves", {})),
         cost=cost_of(result),
         cautions=cautions(result),
         left_out=left_out_notes(result.get("left_out_columns", {})),
@@ -78,12 +88,16 @@ def _lead(settings: Settings, history: dict[str, list[float]]) -> str:
         model = "A KAN per code bit" if has_code else "One KAN with a logit per class"
         model += f", on the stem {plugins.short_name(settings.stem)}" if settings.stem else ""
     if settings.mode == "local":
-        return f"{model}. Mean test scores of {len(steps)} clients alone, seed {settings.seed}."
+        scores = f"Mean scores of {len(steps)} clients alone, each on the test rows of all"
+        return f"{model}. {scores}, seed {settings.seed}."
+
     if settings.mode == "federated":
-        model += (
-            f", across {settings.clients} clients under {plugins.short_name(settings.strategy)}"
-        )
-    return f"{model}. Test scores after {unit} {steps[-1]:.0f}, seed {settings.seed}."
+        strategy = plugins.short_name(settings.strategy)
+        model += f", across {settings.training_clients} clients under {strategy}"
+    scores = f"Test scores after {unit} {steps[-1]:.0f}"
+    if settings.hold_out_site:
+        scores += f" on all rows of {settings.hold_out_site}, which trained nothing"
+    return f"{model}. {scores}, seed {settings.seed}."
 
 
 def _curves(history: dict[str, list[float]]) -> dict[str, Any]:
@@ -105,6 +119,39 @@ def _curves(history: dict[str, list[float]]) -> dict[str, Any]:
         title: chart({name: (steps, y) for name, y in lines.items()}, unit, dots=unit == "client")
         for title, lines in panels.items()
         if lines and np.isfinite(list(lines.values())).all()
+    }
+
+
+def _site_chart(result: Mapping[str, Any]) -> Any:
+    """Each site's balanced accuracy with its interval, on a scale that ends at 1."""
+    bars = [
+        (site, ending, scores[_HEADLINE], *result["intervals"][key][site][_HEADLINE])
+        for ending in ("", "_personal")
+        if (key := f"test_by_site{ending}") in result.get("intervals", {})
+        for site, scores in result[key].items()
+    ]
+    sites = list(dict.fromkeys(site for site, *_ in bars))
+    if not 1 < len(sites) <= _SITES_DRAWN:
+        return None
+    start = min(0.9, np.floor(min(bar[3] for bar in bars) * 10) / 10)
+    return {
+        "sites": sites,
+        "ticks": [f"{tick:.3g}" for tick in np.linspace(start, 1, 6)],
+        "bars": [
+            (sites.index(site), bool(ending), *((np.array(values) - start) / (1 - start)))
+            for site, ending, *values in bars
+        ],
+    }
+
+
+def _class_curves(curves: Mapping[str, Any]) -> dict[str, Any]:
+    if not 0 < len(curves) <= _CLASSES_DRAWN:
+        return {}
+    roc = {name: (c["false_positive_rate"], c["sensitivity"]) for name, c in curves.items()}
+    precision = {name: (c["sensitivity"], c["precision"]) for name, c in curves.items()}
+    return {
+        "ROC: sensitivity": chart(roc, "1 - specificity"),
+        "Precision": chart(precision, "sensitivity (recall)"),
     }
 
 

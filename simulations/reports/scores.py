@@ -1,6 +1,6 @@
 """How scores are named and written, everywhere."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rich.filesize import decimal
@@ -16,6 +16,10 @@ SCORE_NAMES = {
 
 def format_score(score: float | None) -> str:
     return "n/a" if score is None else f"{score:.4f}"
+
+
+def format_interval(interval: Sequence[float] | None) -> str:
+    return "{:.3f} to {:.3f}".format(*interval) if interval else ""
 
 
 def cost_of(result: Mapping[str, Any]) -> str:

@@ -22,6 +22,8 @@ def write_sweep_page(tables: Tables, figures: list[str], out: Path) -> None:
         summary=summary,
         missing=len(plan.runs) - len(runs),
         headline=tables.scores([summary.metric]),
+        sites=tables.sites(),
+        overall=tables.overall(),
         pivot=tables.pivot(),
         differences=tables.differences(),
         others=tables.scores([key for key in SCORE_NAMES if key != summary.metric]),

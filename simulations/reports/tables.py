@@ -11,7 +11,11 @@ from simulations.reports.scores import SCORE_NAMES
 from simulations.reports.typesetting import Bold, Table, as_latex, as_markdown
 from simulations.spreadsheet import as_text
 from simulations.sweeps.differences import paired_differences
+from simulations.sweeps.sites import MEAN, WORST, site_scores
 from simulations.sweeps.summary import Finished, Summary, recipe_of
+from simulations.sweeps.validation import overall_scores
+
+_SITES_SHOWN = 12
 
 
 class Tables:
@@ -24,16 +28,24 @@ class Tables:
         if len(self.recipes) == 1:
             self.notes = [f"Recipe: {self.recipes[0]}."]
         self.paired = paired_differences(summary)
+        self.by_site = site_scores(summary)
+        self.averaged = overall_scores(summary) if summary.plan.averaged_axis else None
 
     def write(self, out: Path) -> None:
         summary = self.summary
         frames = {"cells": summary.runs, "summary": summary.scores, "differences": self.paired}
+        if not self.by_site.empty:
+            frames["sites"] = self.by_site
+        if self.averaged is not None:
+            frames["overall"] = self.averaged
         for name, frame in frames.items():
             frame.map(as_text).rename(columns=as_text).to_csv(out / f"{name}.csv", index=False)
         tables = {
             "summary": self.scores(),
             "pivot": self.pivot(),
             "differences": self.differences(),
+            "sites": self.sites(),
+            "overall": self.overall(),
         }
         for name, table in tables.items():
             if table:
@@ -105,6 +117,42 @@ class Tables:
             "comparisons."
         )
         return Table([header, *rows], len(summary.axes) + 1, caption, self.notes)
+
+    def sites(self) -> Table | None:
+        """A row for each place and kind of model, with the sites across."""
+        summary = self.summary
+        scores = self.by_site[self.by_site["metric"] == summary.metric]
+        if scores.empty:
+            return None
+        names = [site for site in scores["site"].unique() if site not in (MEAN, WORST)]
+        shown = {site: site for site in names if len(names) <= _SITES_SHOWN}
+        shown |= {MEAN: "Mean of the sites", WORST: "Worst site"}
+
+        rows = []
+        for labels, group in scores.groupby([*summary.axes, "models"], sort=False):
+            of = group.set_index("site").reindex(list(shown))
+            rows.append([*labels, *map(_spread, of["mean"], of["sd"])])
+        caption = (
+            f"{SCORE_NAMES[summary.metric]} on each site's own test rows; mean ± sd over seeds."
+        )
+        header = [*summary.axes, "Model", *shown.values()]
+        return Table([header, *rows], len(summary.axes) + 1, caption, self.notes)
+
+    def overall(self) -> Table | None:
+        if self.averaged is None:
+            return None
+        others, rows = list(self.averaged.columns[:-6]), []
+        for *labels, metric, mean, low, high, worst, count in self.averaged.itertuples(index=False):
+            interval = "" if isnan(low) else f"{low:.3f} to {high:.3f}"
+            rows.append(
+                [*labels, SCORE_NAMES[metric], f"{mean:.4f}", interval, f"{worst:.4f}", str(count)]
+            )
+        parts = "folds" if self.summary.plan.averaged_axis == "fold" else "sites"
+        header = [*others, "Score", "Mean", "95% interval", "Worst", parts.capitalize()]
+        caption = (
+            f"Over the {parts}, each of which was the test split once. The interval is Student's."
+        )
+        return Table([header, *rows], len(others) + 1, caption, self.notes)
 
     def _recipe_number(self, runs: list[Finished]) -> str:
         return str(self.recipes.index(recipe_of(runs)) + 1) if len(self.recipes) > 1 else ""

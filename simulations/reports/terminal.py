@@ -1,18 +1,21 @@
 """The progress bar and the final table."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from typing import Any
 
 from rich import box
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 from rich.table import Table
 
+from fedkanecoc.settings import Settings
 from simulations.process import discard_output
 from simulations.reports.cautions import cautions
 from simulations.reports.progress import Reporter
 from simulations.reports.recipe import recipe_in_words, used_settings
-from simulations.reports.scores import SCORE_NAMES, cost_of, format_score, start_of
+from simulations.reports.scores import SCORE_NAMES, cost_of, format_interval, format_score, start_of
+from simulations.reports.sites import personal_in_words, site_table
 from simulations.run_folder import RunFolder
 
 
@@ -77,17 +80,33 @@ def show_table(rows: list[list[str]], caption: str = "") -> None:
 
 
 def show_result(folder: RunFolder) -> None:
-    result = folder.result()
-    whose = "Mean of the clients" if "test_by_client" in result else "Last model"
-    rows = [
-        [name, *(format_score(result[split][key]) for split in ("validation", "test"))]
-        for key, name in SCORE_NAMES.items()
-    ]
-    show_table([[whose, "Validation", "Test"], *rows])
+    result, settings = folder.result(), folder.settings()
+    known = result.get("intervals", {}).get("test")
+    rows = [[_whose(settings, result), "Validation", "Test", "95% interval"]]
+    for key, name in SCORE_NAMES.items():
+        scores = (format_score(result[split][key]) for split in ("validation", "test"))
+        rows.append([name, *scores, format_interval((known or {}).get(key))])
+    show_table([row if known else row[:-1] for row in rows])
+
     console = plain_console()
-    console.print(f"Recipe: {recipe_in_words(used_settings(folder.settings(), result))}.")
-    for line in filter(None, [cost_of(result), start_of(result), *cautions(result)]):
+    is_about_sites = settings.partition == "natural" or settings.mode == "local"
+    if table := site_table(result):
+        header, *sites, mean, worst = table.rows
+        shown = sites if is_about_sites or "personal" in result else []
+        show_table([header, *shown, mean, worst], table.caption)
+    console.print(f"Recipe: {recipe_in_words(used_settings(settings, result))}.")
+    for line in filter(
+        None, [cost_of(result), start_of(result), personal_in_words(result), *cautions(result)]
+    ):
         console.print(line)
     if failures := result["failures"]:
         clients = ", ".join(map(str, sorted({failure["client"] for failure in failures})))
         console.print(f"{len(failures)} updates were left out, from these clients: {clients}.")
+
+
+def _whose(settings: Settings, result: Mapping[str, Any]) -> str:
+    if "test_by_client" in result:
+        return "Mean of the clients, each on all sites' rows"
+    if settings.hold_out_site:
+        return f"Last model, tested on all rows of {settings.hold_out_site}"
+    return "Last model"

@@ -49,6 +49,8 @@ def _report(summary: Summary, out: Path) -> None:
     write_sweep_page(tables, figures, out)
     headline = tables.scores([summary.metric])
     show_table(headline.rows, "\n".join([headline.caption, *headline.notes]))
+    for table in filter(None, [tables.sites(), tables.overall()]):
+        show_table(table.rows, table.caption)
     console.print(f"Results: {out}")
 
 

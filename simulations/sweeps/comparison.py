@@ -46,7 +46,8 @@ def make_comparison(
 
 def _on_equal_terms(cell: Cell, federated: Settings) -> Cell:
     from fedkanecoc.data.datasets import load_dataset
-    from fedkanecoc.data.partition import count_clients, make_shards
+    from fedkanecoc.data.partition import make_shards
+    from fedkanecoc.data.study import count_clients
 
     federated = count_clients(federated)
     per_round: float = federated.local_epochs

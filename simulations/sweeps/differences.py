@@ -18,6 +18,8 @@ def paired_differences(summary: Summary) -> pd.DataFrame:
     first_values = [summary.plan.cells[0].text(axis) for axis in summary.axes]
     rows = {}
     for number, (axis, first) in enumerate(zip(summary.axes, first_values, strict=True)):
+        if axis == summary.plan.averaged_axis:
+            continue
         for place, runs in summary.by_place.items():
             baseline = summary.by_place.get((*place[:number], first, *place[number + 1 :]), [])
             differences = _differences(runs, baseline, summary.metric)
@@ -26,7 +28,7 @@ def paired_differences(summary: Summary) -> pd.DataFrame:
                 rows[axis, runs[0].cell.name, baseline[0].cell.name] = [
                     *labels,
                     *(axis, first, summary.metric),
-                    *_mean_and_interval(differences),
+                    *mean_and_interval(differences),
                     len(differences),
                 ]
     return pd.DataFrame(rows.values(), columns=[*summary.axes, *_COLUMNS])
@@ -44,10 +46,10 @@ def _differences(runs: list[Finished], baseline: list[Finished], metric: str) ->
     return [ours - theirs for ours, theirs in scores if None not in (ours, theirs)]
 
 
-def _mean_and_interval(differences: list[float]) -> tuple[float, float, float]:
+def mean_and_interval(values: list[float]) -> tuple[float, float, float]:
     """Student's 95% interval, which a single seed does not have."""
-    count, mean = len(differences), float(np.mean(differences))
+    count, mean = len(values), float(np.mean(values))
     if count == 1:
         return mean, np.nan, np.nan
-    half_width = student.ppf(0.975, count - 1) * np.std(differences, ddof=1) / np.sqrt(count)
+    half_width = student.ppf(0.975, count - 1) * np.std(values, ddof=1) / np.sqrt(count)
     return mean, mean - half_width, mean + half_width

@@ -65,6 +65,7 @@ class Plan:
     metric: str  # the one in the figure
     shared: dict[str, Any]  # the explicit settings that no axis changes
     cells: list[Cell]
+    averaged_axis: str = ""  # whose values are parts of one estimate, as folds are
 
     @property
     def axes(self) -> list[str]:

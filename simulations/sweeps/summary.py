@@ -134,6 +134,9 @@ def _caption(plan: Plan) -> str:
 
     units = [unit for unit in ("rounds", "epochs") if values(unit)]
     length = " or ".join(f"{values(unit, ' or ')} {unit}" for unit in units) or "the closed form"
-    return (
+    caption = (
         f"Test split of {values('dataset')} after {length}; mean ± sd over seeds {values('seed')}."
     )
+    if "local" in values("mode"):
+        caption += " Here each local model is scored on the test rows of all sites."
+    return caption

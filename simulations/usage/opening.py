@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from fedkanecoc.data.datasets import file_sha256
+from fedkanecoc.data.study import find_site
 from fedkanecoc.errors import RunError
 from fedkanecoc.models.architectures import Factory
 from fedkanecoc.models.files import load_model
@@ -32,6 +33,24 @@ def run_of(path: Path) -> RunFolder | None:
     if not folder.finished:
         return None
     result, file = folder.result(), path / MODEL if path.is_dir() else path
+    if file.name in result.get("site_models", {}).values():
+        return folder
     if "test_by_client" in result:  # whose hash is of all models together
         return folder if file.match("model-*.safetensors") else None
     return folder if file_sha256(file) == result["model_sha256"] else None
+
+
+def open_site_model(path: Path, site: str | None, factory: Factory | None = None) -> Model:
+    """That site's own model if the run has one, and with that site's crop."""
+    if not site:
+        return open_model(path, factory)
+    result = RunFolder(path).result() if RunFolder(path).finished else {}
+    files = result.get("site_models")
+    if files:
+        site = find_site(site, list(files), "site")
+    model = open_model(path / Path(files[site]).name if files else path, factory)
+    if not files:
+        known = [*dict(model.spec.site_crops), *result.get("test_by_site", {})]
+        site = find_site(site, list(dict.fromkeys(known)), "site")
+    model.spec = model.spec.at_site(site)
+    return model

@@ -8,11 +8,12 @@ from pathlib import Path
 import numpy as np
 
 from fedkanecoc.data.unlabelled import read_inputs
+from fedkanecoc.inspection.harmonisation import harmonised
 from fedkanecoc.inspection.verdicts import referral_threshold, verdicts
 from fedkanecoc.models.architectures import Factory
 from simulations.process import discard_output
 from simulations.spreadsheet import write_rows
-from simulations.usage.opening import open_model
+from simulations.usage.opening import open_site_model
 
 
 def predict(
@@ -21,11 +22,14 @@ def predict(
     refer: float | None,
     out: Path | None,
     factory: Factory | None = None,
+    site: str | None = None,
+    harmonise: bool = False,
 ) -> None:
-    model = open_model(path, factory)
+    model = open_site_model(path, site, factory)
     threshold = None if refer is None else referral_threshold(model, refer)
     names, framings = read_inputs(inputs, model.spec)
-    said = verdicts(model, model.read(framings))
+    reading = model.read(framings)
+    said = verdicts(model, harmonised(model, reading) if harmonise else reading)
     columns = {
         "input": names,
         "predicted": [model.spec.class_names[number] for number in said.classes],

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +11,12 @@ import numpy as np
 from fedkanecoc.catalogue import schema_for
 from fedkanecoc.data.copies import number_copies
 from fedkanecoc.data.datasets import Dataset, file_sha256, load_dataset
+from fedkanecoc.data.groups import rows_by_owner
 from fedkanecoc.data.images import framings
+from fedkanecoc.data.names import distinct, numbered
 from fedkanecoc.data.sources import is_at_hand, locate, naming, read_source
 from fedkanecoc.data.splits import SPLITS, Split, join
+from fedkanecoc.data.study import find_site, load_study
 from fedkanecoc.errors import RunError
 from fedkanecoc.models.spec import ModelSpec
 from fedkanecoc.settings import Settings
@@ -33,6 +36,21 @@ class Selection:
     seen: Mapping[str, np.ndarray] = field(default_factory=dict)  # as `Dataset.seen_in_training`
     left_out: int = 0  # rows that the run has used
     notes: tuple[str, ...] = ()
+    rows_by_site: Mapping[str, np.ndarray] = field(default_factory=dict)
+    harmonise: bool = False  # whether the run did, on these rows
+
+    def of_site(self, site: str) -> "Selection":
+        site = find_site(site, list(self.rows_by_site), "site")
+        rows = self.rows_by_site[site]
+        return replace(
+            self,
+            words=f"the {len(rows):,} of {site} among {self.words}",
+            framings=self.framings[rows],
+            labels=self.labels[rows],
+            patients=None if self.patients is None else self.patients[rows],
+            seen={kind: marks[rows] for kind, marks in self.seen.items()},
+            rows_by_site={},
+        )
 
 
 def select_rows(
@@ -76,12 +94,22 @@ def _own_dataset(run: RunFolder, spec: ModelSpec, settings: Settings) -> Dataset
             raise RunError(f"{name}: another would mix the run's training rows into the test.")
     if settings.data in ("folder", "table", "npz") and not is_at_hand(settings):
         raise RunError(f"The run's data is no longer at {settings.dataset}. Use --dataset.")
-    dataset = load_dataset(settings, spec, SPLITS[1:] if result.get("deployed") else SPLITS)
+    if not _sites_change_the_rows(settings):
+        dataset = load_dataset(settings, spec, SPLITS[1:] if result.get("deployed") else SPLITS)
+    elif settings.partition_kind == "python":
+        raise RunError("The run's rows follow from its partition, and a stored run runs no code.")
+    else:
+        dataset = load_study(settings, spec).dataset
     if dataset.sha256 != result["data_sha256"]:
         raise RunError(
             f"{settings.dataset} has changed since the run, so its splits are not the run's."
         )
     return dataset
+
+
+def _sites_change_the_rows(settings: Settings) -> bool:
+    changes = settings.feature_shift, settings.hold_out_site, settings.without_sites
+    return any(changes) or bool(settings.added_sites)
 
 
 def _dataset_if_at_hand(run: RunFolder, spec: ModelSpec) -> Dataset | None:
@@ -97,7 +125,23 @@ def _own_split(dataset: Dataset, split: str, settings: Settings) -> Selection:
         raise RunError("split: the training rows of a deployed run are on its nodes.")
     words = f"the {len(rows.labels):,} {split} rows of {settings.data_name}"
     seen = dataset.seen_in_training if split == "test" else {}
-    return Selection(words, rows.examples[:, None], rows.labels, rows.patients, seen)
+    is_held_out = split == "test" and rows.examples.ndim > 2 and settings.hold_out_site
+    return Selection(
+        words,
+        rows.examples[:, None],
+        rows.labels,
+        rows.patients,
+        seen,
+        rows_by_site={} if split == "train" else _rows_by_site(rows),
+        harmonise=bool(is_held_out and settings.harmonise),
+    )
+
+
+def _rows_by_site(rows: Split) -> dict[str, np.ndarray]:
+    if rows.sites is None:
+        return {}
+    names = distinct(rows.sites)
+    return dict(zip(names, rows_by_owner(numbered(rows.sites, names)), strict=True))
 
 
 def _other_data(
@@ -112,7 +156,7 @@ def _other_data(
         framed = (
             rows.examples[:, None]
             if spec.columns
-            else framings(rows.examples, schema_for(path, spec))
+            else framings(rows.examples, schema_for(path, spec), rows.sites)
         )
     where = f"the {split or 'test'} split of {name}" if is_given else name
     if is_given and split in ("train", "val"):
@@ -124,7 +168,8 @@ def _other_data(
                 "be told which rows the model trained on. Leave --split out to score all rows."
             )
         words = f"all {len(framed):,} rows of {where}"
-        return Selection(words, framed, rows.labels, rows.patients, notes=(_UNCHECKED,))
+        by_site = _rows_by_site(rows)
+        return Selection(words, framed, rows.labels, rows.patients, {}, 0, (_UNCHECKED,), by_site)
 
     used = _used_by_run(framed, rows.patients, own)
     chosen = used[split] if split in ("train", "val") else ~(used["train"] | used["val"])
@@ -153,7 +198,7 @@ def _other_data(
         words = f"the {count:,} rows of {where} that are new to the model"
     else:
         words = f"all {count:,} rows of {where}"
-    return Selection(words, *kept, seen, left_out, tuple(notes))
+    return Selection(words, *kept, seen, left_out, tuple(notes), _rows_by_site(rows.take(chosen)))
 
 
 def _used_by_run(

@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 
 from fedkanecoc.data.datasets import load_dataset
-from fedkanecoc.data.partition import count_clients
+from fedkanecoc.data.study import count_clients
 from fedkanecoc.errors import RunError
 from simulations.configuration import resolve
 from tests.helpers import rng

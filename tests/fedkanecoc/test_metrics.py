@@ -22,4 +22,5 @@ def test_no_average_over_classes_is_given_where_one_has_no_rows():
     labels, probabilities = np.array([0, 0, 1]), np.eye(3)[[0, 2, 1]]
     assert {name: x for name, x in score(labels, probabilities).items() if x} == {"accuracy": 2 / 3}
     assert score(labels, probabilities, only_present=True)["balanced_accuracy"] == 0.75
-    assert score(labels[:2], probabilities[:2], only_present=True)["balanced_accuracy"] is None
+    of_one_class = score(labels[:2], probabilities[:2], only_present=True)
+    assert (of_one_class["balanced_accuracy"], of_one_class["auc"]) == (0.5, None)

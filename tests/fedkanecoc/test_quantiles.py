@@ -50,5 +50,7 @@ def test_a_rare_yes_differs_from_no_and_a_constant_from_all_else():
 def test_the_grid_leads_back_to_the_columns_units():
     values = np.exp(rng().normal(size=1000))
     stage, probes = fit(values).features, np.array([0.01, 0.5, 2, 90])
-    places = (stage.levels(torch.tensor(probes[:, None])).numpy().ravel() - 128) / 127.5
+    places = (
+        stage.to_levels(stage.measure(torch.tensor(probes[:, None]))).numpy().ravel() - 128
+    ) / 127.5
     np.testing.assert_allclose(stage.off_grid(places, 0), probes)

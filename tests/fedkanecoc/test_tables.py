@@ -1,16 +1,18 @@
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.datasets import load_wine
 
 from fedkanecoc.data.datasets import load_dataset
-from fedkanecoc.data.labelled_tables import read_labelled_table
 from fedkanecoc.data.names import distinct, numbered
 from fedkanecoc.data.splits import Split, complete
+from fedkanecoc.data.tables.labelled import read_labelled_table
 from fedkanecoc.errors import RunError
 from fedkanecoc.settings import Settings
-from tests.helpers import write_wine
+from tests.helpers import rng, write_wine
+from tests.tables import blobs, clinic_table, write_table
 
 CLEAN = "a,b,label\n1.5,-2,x\n3.25,4e2,y\n"
 
@@ -32,6 +34,10 @@ def read(tmp_path, text):
         "Ward 3, 2026, all, rows\n\n" + CLEAN.replace("\n", "\n,,\n\n"),
         'A, B, LABEL,\n"1.5", -2, x,\n 3.25 ,400,y,\n',
         ",Patient ID,a,b,label\n0,7,1.5,-2,x\n1,8,3.25,400,y\n",
+        CLEAN.encode("utf-16"),
+        ("Größe in µm\n" + CLEAN).encode("cp1252"),
+        "a,b,label\n1.5%,\N{MINUS SIGN}2 mm,x\n3.25 %,400 mm,y\n",
+        "a,b,label\n<3.0,-2,x\n3.25,>400,y\n",
         "a,b,label\n1.5,-2,x\na,b,label\n3.25,400,y",
     ],
     ids=repr,
@@ -45,18 +51,19 @@ def test_a_table_as_people_save_it(tmp_path, text):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (CLEAN.replace("4e2", "high"), "line 3, column 'b': 'high' is not a number"),
-        ("Title\n\n" + CLEAN.replace("-2", ""), "line 4, column 'b': '' is not"),
-        (CLEAN.replace("-2", "inf"), "line 2, column 'b'"),
+        (CLEAN.replace("3.25", "high"), "line 3, column 'a': 'high' is not a number"),
+        ("Title\n\n" + CLEAN.replace("1.5", "inf"), "line 4, column 'a': 'inf' is not"),
+        ("a,label\n7.5 kg,x\n8 kg,x\n17 lb,y", "line 4, column 'a': '17 lb' is not a number"),
+        ("a,label\n01/02/2024,x\n03/04/2024,y", "line 2, .* the day or the month first"),
+        ("a,label\n2024-02-01,x\n2024-02-30,y", "line 3, .* is not a date"),
         (CLEAN.replace("y", "NA"), "line 3, column 'label': the value is missing"),
         (CLEAN.replace("1.5", "1,5"), "line 2 has 4 cells"),
         ("a;label\n1,234;x\n5;y", "line 2, column 'a': '1,234' may have a decimal comma"),
-        ("a;label\n1,5;x\n1.234;y", "may have a decimal comma"),
+        ("a;label\n1,5;x\n1.234;y", "may have a decimal point"),
         ("a;label\n987;x\n1.234;y", "line 3, column 'a': '1.234' may have a decimal point"),
         ("a,label\n" + "1,0\n2,1\n3,NA\n" * 9, "line 4, column 'label': the value is missing"),
         (CLEAN.replace("label", "kind"), "no column 'label'. Line 1 has a, b, kind"),
         (CLEAN.replace("b,", "A,", 1), "two columns named 'a'"),
-        (CLEAN.encode("utf-16"), "not UTF-8"),
         ("a,label\n", "no rows"),
         ("", "empty"),
     ],
@@ -122,3 +129,89 @@ def test_drawn_splits_use_each_row_once_and_are_stratified(counts, seed):
     assert set(splits["train"].labels) == set(labels)
     assert np.array_equal(complete(rows, seed)["test"].examples, splits["test"].examples)
     assert not np.array_equal(complete(rows, seed + 1)["test"].examples, splits["test"].examples)
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["1.5", "", "NA", "n/a", "?", "-", "unknown", "#DIV/0!"], [1.5, *[np.nan] * 7]),
+        (["Yes", "no", "TRUE", "false", "N", "1", ""], [1, 0, 1, 0, 0, 1, np.nan]),
+        (["1,234.5", "2,000", "1,000,000", "7"], [1234.5, 2000, 1e6, 7]),
+        (["1.234,5", "2.000", "0,5"], [1234.5, 2000, 0.5]),
+        (["1 234", "12'500", "$5"], [1234, 12500, 5]),
+        (["<0.5", "≤2", "> 90"], [0.25, 2, 90]),
+        (["1970-01-03", "2 Feb 1970", "Jan 5, 1970", "03.01.1970 12:00"], [2, 32, 4, 2.5]),
+        (["01/02/1970", "13/01/1970"], [31, 12]),
+        (["01/02/70", "01/13/70 6:00 PM"], [1, 12.75]),
+    ],
+    ids=repr,
+)
+def test_cells_as_clinics_write_them(tmp_path, cells, expected):
+    text = "a;label\n" + "".join(f"{cell};x\n" for cell in cells)
+    np.testing.assert_array_equal(read(tmp_path, text).examples[:, 0], expected)
+
+
+@given(st.lists(st.floats(-1e9, 1e9), min_size=1, max_size=5), st.sampled_from([".,", ",."]))
+def test_numbers_with_thousands_separators(tmp_path_factory, numbers, marks):
+    cells = [f"{number:,.2f}".translate(str.maketrans(".,", marks)) for number in numbers]
+    text = "a;label\n" + "".join(f"{cell};x\n" for cell in cells)
+    found = read(tmp_path_factory.mktemp("numbers"), text).examples[:, 0]
+    assert found.tolist() == [round(number, 2) for number in numbers]
+
+
+def test_all_faults_are_listed_at_once(tmp_path):
+    rows = ["1.5,2.5,x"] * 9 + ["1.5,2.5,", "high,2.5,x", "1.5,low,x", "1,2,x,9", "?!,2.5,x"]
+    with pytest.raises(RunError) as refusal:
+        read(tmp_path, "\n".join(["a,b,label", *rows]))
+    head, *faults = str(refusal.value).splitlines()
+    assert head == "it has 4 faults:"
+    assert [fault.split()[2].rstrip(",") for fault in faults] == ["14", "11", "12", "13"]
+    assert faults[2].endswith("likewise line 15")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_a_clinics_table_in_each_encoding(tmp_path, encoding):
+    clinic_table().to_csv(tmp_path / "t.csv", index=False, encoding=encoding)
+    dataset = load_dataset(Settings.parse({"dataset": str(tmp_path / "t.csv")}))
+    types = dict(zip(dataset.schema.columns, dataset.schema.types, strict=True))
+    assert types["ward"].categories == ("east", "Süd", "Ärztehaus")
+    assert [types[name].kind for name in ("age", "smoker", "born")] == ["number", "number", "date"]
+    assert dataset.left_out == {"story": "it is free text", "unused": "it is empty"}
+
+
+def test_a_workbook_gives_what_its_csv_gives(tmp_path):
+    table = clinic_table().assign(born=lambda t: pd.to_datetime(t["born"]))
+    table["dose"] = np.where(np.arange(len(table)) % 2, 987, 1.234)
+    table.to_csv(tmp_path / "t.csv", index=False)
+    with pd.ExcelWriter(tmp_path / "t.xlsx") as book:
+        pd.DataFrame({"About": ["label", "the outcome"]}).to_excel(book, sheet_name="Notes")
+        table.to_excel(book, sheet_name="Rows", index=False, startrow=2)
+    ours, theirs = (
+        load_dataset(Settings.parse({"dataset": str(tmp_path / name)}))
+        for name in ("t.xlsx", "t.csv")
+    )
+    assert ours.schema == theirs.schema
+    np.testing.assert_allclose(ours.train.examples, theirs.train.examples, rtol=1e-14)
+
+    with pd.ExcelWriter(tmp_path / "t.xlsx", mode="a") as book:
+        table.to_excel(book, sheet_name="Cleaned", index=False)
+    with pytest.raises(RunError, match="sheets Cleaned, Rows could each be the table"):
+        load_dataset(Settings.parse({"dataset": str(tmp_path / "t.xlsx")}))
+
+
+def test_a_folder_has_a_file_for_each_site_or_split(tmp_path):
+    (tmp_path / "north_train.csv").write_text("a,b,label\n1.5,yes,x\n")
+    (tmp_path / "North val.csv").write_text("label;B;a\nx;0;2,5\n")
+    (tmp_path / "south-test.tsv").write_text("label\tA\nx\t3.5\n")
+    (tmp_path / "README.txt").write_text("About these files")
+    dataset = load_dataset(Settings.parse({"dataset": str(tmp_path)}))
+    rows = np.concatenate([dataset.train.examples, dataset.val.examples, dataset.test.examples])
+    np.testing.assert_array_equal(rows, [[1, 1.5], [0, 2.5], [np.nan, 3.5]])
+    assert (dataset.site_names, dataset.test.sites.tolist()) == (("north",), ["south"])
+    assert dataset.test.names.tolist() == ["south-test.tsv:2"]
+
+
+def test_a_patients_code_is_no_category_under_any_name(tmp_path):
+    people = rng().integers(60, size=300)
+    values = write_table(tmp_path / "t.csv", blobs()[0], people % 2, who=[f"K{n}" for n in people])
+    assert load_dataset(Settings.parse(values)).left_out == {"who": "it names the patient"}

@@ -96,7 +96,7 @@ def test_a_local_client_learns_from_its_own_rows_alone(tmp_path):
     folder = simulate(tmp_path, values | {"preset": "paper-vanilla", "learning-rate": 0.01})
     held = np.loadtxt(tmp_path / "partition.csv", int, delimiter=",", skiprows=1)[:, 1:]
     _, labels, predicted, whose = np.loadtxt(
-        tmp_path / "predictions.csv", int, delimiter=",", skiprows=1
+        tmp_path / "predictions.csv", int, delimiter=",", skiprows=1, usecols=range(4)
     ).T
     assert all(set(predicted[whose == c]) == set(np.flatnonzero(held[c])) for c in range(5))
     assert folder.result()["test"]["accuracy"] == pytest.approx(np.mean(labels == predicted))
@@ -121,7 +121,7 @@ def test_the_run_folder_agrees_with_itself(tmp_path):
     )
 
     index, labels, predicted = np.loadtxt(
-        folder.path / "predictions.csv", int, delimiter=",", skiprows=1
+        folder.path / "predictions.csv", int, delimiter=",", skiprows=1, usecols=range(3)
     ).T
     probabilities = load_model(stored).predict_proba(dataset.test.examples)
     assert np.array_equal(labels, dataset.test.labels[index])

@@ -104,7 +104,7 @@ def test_tensorboard_gets_every_round(wine):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("predict {run} {here}/photo.png", "the model takes a CSV table"),
+        ("predict {run} {here}/photo.png", "the model takes a table"),
         ("predict {run} {here}/short.csv", "no column 'malic_acid'"),
         ("predict {run} {here}/absent.csv", "There is no"),
         ("predict {run} {here}/short.csv --out {here}/short.csv", "never overwritten"),

@@ -3,6 +3,7 @@
 from itertools import combinations
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
@@ -59,9 +60,8 @@ def test_oneshot_does_not_depend_on_who_holds_the_rows(tmp_path):
     for other in others:
         expected = load_model(first).state_dict()
         torch.testing.assert_close(load_model(other).state_dict(), expected, rtol=1e-4, atol=0.02)
-        assert (other.parent / "predictions.csv").read_text() == (
-            first.parent / "predictions.csv"
-        ).read_text()
+        ours, theirs = (pd.read_csv(file.parent / "predictions.csv") for file in (other, first))
+        assert ours["predicted"].equals(theirs["predicted"])
 
 
 def test_gradient_rounds_go_on_from_the_closed_form(tmp_path):

@@ -7,7 +7,7 @@ TEMPLATE = """\
 {% macro columns(pairs) %}{% for column, value in pairs %}{{ parts.name(column) }} {{ "%+.2f" % value }}<br>{% endfor %}{% endmacro %}
 {% macro picture(data, what) %}{% if is_table %}{{ columns(data) }}{% else %}<img src="{{ data | png }}" alt="{{ what }}">{% endif %}{% endmacro %}
 {% set tiles = "charts" if is_table else "tiles" %}
-<p>A {{ "column" if is_table else "region" }} counts for as much as the answer changes when it is replaced by the mean {{ "row" if is_table else "image" }}'s.
+<p>A {{ "column" if is_table else "region" }} counts for as much as the answer changes when it is replaced by {{ "its median, or its commonest category" if is_table else "the mean image's" }}.
 {% if is_table %}The numbers are log-odds.{% else %}<span style="color: #d55e00">Orange</span> speaks for the answer, and <span style="color: #0072b2">blue</span> against it.{% endif %}</p>
 {% for case in cases %}
 <h2>{{ case.name }}</h2>
@@ -28,6 +28,17 @@ TEMPLATE = """\
 </div>
 {% endif %}
 {% endfor %}
+{% if effects %}
+<h2>What each column does</h2>
+<p>The change in a class's log-odds when this column alone departs from its usual value, in the column's own units. The strongest come first.
+For a single layer these are the edge functions, and a row's effects add up. They show what the model has learned, and not what causes what.</p>
+<div class="charts">
+  {% for effect in effects %}
+  <div style="min-width: 0">{% if effect.plot %}{{ parts.chart(effect.name, effect.plot) }}{% else %}<h3>{{ effect.name }}</h3>{% endif %}{% if effect.table %}{{ parts.table(effect.table) }}{% endif %}</div>
+  {% endfor %}
+</div>
+{% endif %}
+
 <h2>What each class is known by</h2>
 <p>The mean over examples of the class{% if not is_table %}, drawn on their mean image{% endif %}.</p>
 <div class="{{ tiles }}">

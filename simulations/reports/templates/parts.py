@@ -41,8 +41,26 @@ TEMPLATE = """\
 </table></div>
 {% endmacro %}
 
-{% macro cards(values) %}
-<div class="cards">{% for name, value in values.items() %}<div>{{ name }}<b>{{ value }}</b></div>{% endfor %}</div>
+{% macro site_chart(title, plot) %}
+{% set height = 28 * plot.sites | length %}
+<figure style="max-width: 44rem"><figcaption>{{ title }}</figcaption>
+<svg viewBox="0 0 640 {{ height + 24 }}" role="img" aria-label="{{ title }}">
+  {% for tick in plot.ticks %}{% set x = 150 + 470 * loop.index0 / (loop.length - 1) %}
+  <path d="M{{ x }} 0v{{ height }}" stroke="#e3e8ee"/><text x="{{ x }}" y="{{ height + 16 }}" text-anchor="middle">{{ tick }}</text>
+  {% endfor %}
+  {% for site in plot.sites %}<text x="140" y="{{ 28 * loop.index0 + 18 }}" text-anchor="end">{{ site | truncate(20, true, "…") }}</text>{% endfor %}
+  {% set has_personal = plot.bars | selectattr(1) | list %}
+  {% for row, is_personal, score, low, high in plot.bars %}
+  {% set y, colour = 28 * row + (18 if is_personal else 10 if has_personal else 14), "#d55e00" if is_personal else "#0072b2" %}
+  <path d="M{{ '%.1f' % (150 + 470 * low) }} {{ y }}H{{ '%.1f' % (150 + 470 * high) }}" stroke="{{ colour }}" stroke-width="2"/><circle cx="{{ '%.1f' % (150 + 470 * score) }}" cy="{{ y }}" r="3.5" fill="{{ colour }}"/>
+  {% endfor %}
+</svg>
+{% if has_personal %}<span class="key"><span style="color: #0072b2">■</span> Shared model</span><span class="key"><span style="color: #d55e00">■</span> Personal model</span>{% endif %}
+</figure>
+{% endmacro %}
+
+{% macro cards(values, intervals) %}
+<div class="cards">{% for name, value in values.items() %}<div>{{ name }}<b>{{ value }}</b>{{ intervals.get(name, "") }}</div>{% endfor %}</div>
 {% endmacro %}
 
 {% macro settings(values) %}

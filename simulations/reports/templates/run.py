@@ -5,9 +5,24 @@ TEMPLATE = """\
 {% block title %}{{ title }}{% endblock %}
 {% block body %}
 <p>{{ lead }} Recipe: {{ recipe }}.</p>
-{{ parts.cards(scores) }}
+{{ parts.cards(scores, intervals) }}
+{% if intervals %}<p style="margin-top: .6rem">Under each score is its 95% interval, from resampling the test patients, or the test rows where patients are not known.
+Balanced accuracy is the mean over the classes of the share that is recognised.</p>{% endif %}
 {% for line in cautions %}<p><b>{{ line }}</b></p>{% endfor %}
 {% if left_out %}<p>{{ left_out | join(" ") }}</p>{% endif %}
+{% if site_table %}
+<h2>Sites</h2>
+<p>{{ site_table.caption }} {{ personal }} Where two intervals overlap widely, the rows are too few to tell the scores apart.</p>
+{{ parts.table(site_table.rows) }}
+{% if site_chart %}{{ parts.site_chart("Balanced accuracy", site_chart) }}{% endif %}
+{% endif %}
+
+{% if threshold_table or class_curves %}
+<h2>As a diagnostic test</h2>
+{% if threshold_table %}<p>{{ threshold_table.caption }}</p>{{ parts.table(threshold_table.rows) }}{% endif %}
+<div class="charts">{% for title, plot in class_curves.items() %}{{ parts.chart(title, plot) }}{% endfor %}</div>
+{% endif %}
+
 <h2>Training</h2>
 <p>{{ cost }} {{ start }}</p>
 <div class="charts">{% for title, plot in curves.items() %}{{ parts.chart(title, plot) }}{% endfor %}</div>

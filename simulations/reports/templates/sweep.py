@@ -8,10 +8,17 @@ TEMPLATE = """\
 {% if missing %} <b>{{ missing }} cells did not finish, and are left out.</b>{% endif %}</p>
 {% macro table(content) %}{{ parts.table(content.rows, content.label_columns) }}{% endmacro %}
 {% macro picture(name, what) %}{% if name in figures %}<div class="wide"><img src="{{ figures[name] | png }}" style="width: {{ 100 if summary.axes | length > 1 else 70 }}%; min-width: 22rem" alt="{{ what }}"></div>{% endif %}{% endmacro %}
+{% if overall %}{{ table(overall) }}<p>{{ overall.caption }}</p>{% endif %}
 {% if pivot %}{{ table(pivot) }}{% endif %}
 {{ table(headline) }}
 <p>{% for note in headline.notes %}{{ note }}<br>{% endfor %}</p>
 {{ picture("figure", "The scores of the table above") }}
+{% if sites %}
+<h2>Sites</h2>
+<p>{{ sites.caption }}</p>
+{{ table(sites) }}
+{% endif %}
+
 {% if differences %}
 <h2>Differences</h2>
 <p>{{ differences.caption }}</p>

@@ -11,6 +11,8 @@ import numpy as np
 from scipy.special import ndtri
 
 from fedkanecoc.data.names import PATIENT_WORDS, SITE_WORDS, words_of
+from fedkanecoc.data.tables.categories import FEWEST_ROWS as FEWEST_OF_A_CATEGORY
+from fedkanecoc.data.tables.columns import Column
 
 _NUMBER = r"(id|no|nr|nbr|num|number|code|key|name|identifier|index|idx|hash|#)"
 _UNIT = (
@@ -21,7 +23,7 @@ _PATIENT_NAME = re.compile(
     r"|mrn|pid|rid|eid|ptid|usubjid|(hospital|nhs) (no|number)|medical record (no|number)"
 )
 _IDENTIFIER_NAME = re.compile(
-    rf"(.* )?(id|uid|uuid|accession|barcode)|id (no|nr|number|code)|{_UNIT} ?id|"
+    rf"(.* )?(id|uid|uuid|accession|barcode)|id (no|nr|number|code)|{_UNIT} ?id"
 )
 # Names that measurements have too: nitric oxide, a severity index, a sample's volume.
 _DOUBTFUL_NAME = re.compile(rf"unnamed \d+|(s|sl|sr) ?no|{_UNIT}? ?{_NUMBER}?|file ?(name)?")
@@ -30,6 +32,7 @@ _NO_PATIENT = re.compile(
     rf"{SITE_WORDS}|\b(batch|doctor|physician|operator|rater|reader|session|visit)\b"
 )
 
+_NOTES_NAME = re.compile(r"(.* )?(comment|description|narrative|note|remark|text)s?")
 _FEWEST_GROUPS = 10  # a code with fewer values names a category, and no patient
 _FEWEST_ROWS = 20  # from which values alone can show an identifier
 
@@ -43,32 +46,36 @@ class Role(Enum):
     IDENTIFIER = "it is an identifier"
     RUNNING = "it is a running number"
     UNIQUE = "it is a different whole number in every row"
+    FREE_TEXT = "it is free text"
+    EMPTY = "it is empty"
 
 
-def may_be_identifier(name: str) -> bool:
-    """Whether the name allows for a column of text."""
-    patterns = _PATIENT_NAME, PATIENT_WORDS, _IDENTIFIER_NAME, _DOUBTFUL_NAME
-    return any(re.fullmatch(pattern, words_of(name)) for pattern in patterns)
-
-
-def role_of(name: str, values: np.ndarray, labels: np.ndarray) -> Role:
-    """`values` are numbers if all cells are, and else text."""
-    name, is_text = words_of(name), values.dtype.kind == "U"
+def role_of(name: str, column: Column, labels: np.ndarray) -> Role:
+    name, is_present = words_of(name), ~np.isnan(column.values)
+    values, labels = column.values[is_present], labels[is_present]
+    if not (len(values) or column.is_stray.any()):
+        return Role.EMPTY
     if _PATIENT_NAME.fullmatch(name):
         return Role.PATIENT
+    if column.type.kind == "date":  # which may follow the order of collection, too
+        return Role.RUNNING if _is_running(values, labels) else Role.MEASUREMENT
+
+    is_text = column.type.kind == "category"
     if not is_text and (values % 1).any():
-        return Role.MEASUREMENT if name else Role.IDENTIFIER
+        return Role.MEASUREMENT
     distinct = len(np.unique(values))
     if re.fullmatch(PATIENT_WORDS, name) and (is_text or distinct > 2 or distinct == len(values)):
         return Role.PATIENT
     if not is_text and _is_running(values, labels):
         return Role.RUNNING
+
     repeats = _FEWEST_GROUPS <= distinct < len(values) and not _NO_PATIENT.search(name)
     doubtful = bool(_DOUBTFUL_NAME.fullmatch(name))
-    if _IDENTIFIER_NAME.fullmatch(name) or (doubtful and (is_text or distinct == len(values))):
+    is_many = distinct == len(values) or (is_text and distinct >= _FEWEST_GROUPS)
+    if _IDENTIFIER_NAME.fullmatch(name) or (doubtful and is_many):
         return Role.REPEATED if repeats else Role.IDENTIFIER
     if is_text:
-        return Role.MEASUREMENT
+        return _role_of_text(name, values, labels, repeats)
     if repeats and _marks_groups(values, labels, doubtful):
         return Role.REPEATED
     return Role.UNIQUE if _is_serial(values, labels) else Role.MEASUREMENT
@@ -78,6 +85,20 @@ def share_of_one_label(values: np.ndarray, labels: np.ndarray) -> float:
     """Of the rows, those that have the label of the first row with their value."""
     _, firsts, which = np.unique(values, return_index=True, return_inverse=True)
     return float(np.mean(labels[firsts][which] == labels))
+
+
+def _role_of_text(name: str, codes: np.ndarray, labels: np.ndarray, repeats: bool) -> Role:
+    """As a category, a patient's code under any name would give that patient's label away."""
+    counts = np.unique(codes, return_counts=True)[1]
+    if _NOTES_NAME.fullmatch(name):
+        return Role.FREE_TEXT
+    if repeats and len(counts) >= _FEWEST_ROWS and 1.5 < counts.mean() < _FEWEST_ROWS:
+        together = np.count_nonzero(np.diff(codes)) == len(counts) - 1
+        equally_many = np.mean(counts == np.median(counts)) >= 0.9
+        if together or equally_many or share_of_one_label(codes, labels) == 1:
+            return Role.REPEATED
+    mostly_rare = counts[counts < FEWEST_OF_A_CATEGORY].sum() > len(codes) / 2
+    return Role.FREE_TEXT if len(counts) >= _FEWEST_GROUPS and mostly_rare else Role.MEASUREMENT
 
 
 def _is_running(numbers: np.ndarray, labels: np.ndarray) -> bool:

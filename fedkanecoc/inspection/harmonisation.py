@@ -1,0 +1,85 @@
+"""Adapting a model's answers to the images of one new site, without any of its labels.
+
+A new stain or camera pushes all of a site's images towards some class, while the classes still form
+clusters. So the site's mean answer is taken away, and the clusters then settle the labels, by
+linear discriminant analysis on the model's own guesses.
+
+A site that only has more of some classes also has an uneven mean answer. But its images are like
+the training rows, and then nothing is changed.
+"""
+
+from collections.abc import Collection
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fedkanecoc.errors import RunError
+from fedkanecoc.hardware import standard_torch
+from fedkanecoc.models.model import Model
+from fedkanecoc.models.readings import Reading
+
+FEWEST_IMAGES = 20
+_SHIFTED = 1.3  # times the usual distance from the training rows; label skew gives up to 1.15
+_SHRINKAGE, _MOST_PASSES = 0.3, 10
+_ROWS_PER_PASS = 256
+
+
+@standard_torch()
+def harmonised(model: Model, reading: Reading) -> Reading:
+    """`reading` is of the images of one site. If there is nothing to change, it comes back."""
+    if model.spec.columns or not model.familiarity:
+        raise RunError("harmonise: it needs a model of images that knows its training rows.")
+    if len(reading.logits) < FEWEST_IMAGES:
+        return reading
+    inputs = _prepared(model, reading.examples)
+    if np.median(model.distances(reading.examples, inputs)) < _SHIFTED * model.spec.usual_distance:
+        return reading
+
+    scores = model.head.class_scores(reading.logits)
+    settled = _discriminant_scores(_traits(model, inputs), scores - scores.mean(axis=0))
+    # The clusters were fitted to these very rows, so the model's own margins set the confidence.
+    settled *= np.median(_margins(scores)) / max(np.median(_margins(settled)), 1e-9)
+    return reading._replace(logits=model.head.logits_for(settled).astype(np.float32))
+
+
+def harmonised_by_site(model: Model, reading: Reading, sites: Collection[np.ndarray]) -> Reading:
+    """`sites` has the rows of each. Without any, all rows are of one site."""
+    logits = reading.logits.copy()
+    for rows in sites or [np.arange(len(logits))]:
+        logits[rows] = harmonised(model, Reading(*(part[rows] for part in reading))).logits
+    return reading._replace(logits=logits)
+
+
+def _prepared(model: Model, images: np.ndarray) -> Tensor:
+    passes = torch.as_tensor(images, device=model.device).split(_ROWS_PER_PASS)
+    return torch.cat([model.prepare(part) for part in passes])
+
+
+@torch.no_grad()
+def _traits(model: Model, inputs: Tensor) -> np.ndarray:
+    """The model's features, or else what its last layer reads."""
+    if not model.features:
+        passes = inputs.split(_ROWS_PER_PASS)
+        inputs = torch.cat([model.outputs(part).representation for part in passes])
+    values = inputs.double().numpy(force=True)
+    values -= values.mean(axis=0)
+    return values / (values.std() or 1)
+
+
+def _discriminant_scores(traits: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """Fit Gaussian classes with one covariance to the guesses, guess again, and so on."""
+    products, ridge = traits.T @ traits / len(traits), _SHRINKAGE * np.eye(traits.shape[1])
+    for _ in range(_MOST_PASSES):
+        members = np.eye(scores.shape[1])[scores.argmax(axis=1)]
+        counts = members.sum(axis=0)
+        shares, means = counts / len(traits), members.T @ traits / counts.clip(1)[:, None]
+        directions = np.linalg.solve(products - means.T * shares @ means + ridge, means.T)
+        scores = traits @ directions - (means * directions.T).sum(axis=1) / 2
+        scores += np.log(shares.clip(1 / len(traits)))
+        scores[:, counts == 0] = scores.min(axis=1, keepdims=True) - 1
+    return scores
+
+
+def _margins(scores: np.ndarray) -> np.ndarray:
+    return np.diff(np.sort(scores, axis=1)[:, -2:], axis=1)
