@@ -19,10 +19,12 @@ from flwr.app import Context
 from clients.simulated import simulated_clients
 from fedkanecoc import plugins
 from fedkanecoc.data.datasets import DATA_SETTINGS, Dataset, load_dataset
+from fedkanecoc.data.lists import with_image_column
 from fedkanecoc.data.splits import SPLITS, groups_of
 from fedkanecoc.data.study import load_study
 from fedkanecoc.data.tables.categories import as_seen_in
 from fedkanecoc.errors import RunError
+from fedkanecoc.features import weights
 from fedkanecoc.federation import wire
 from fedkanecoc.federation.client import Client
 from fedkanecoc.federation.shard import Shard
@@ -33,7 +35,7 @@ from fedkanecoc.schema import Schema
 from fedkanecoc.settings import Settings
 from fedkanecoc.storage import write_whole
 
-_DATA, _STATE, _ALLOW_CODE = "data", "state", "allow-code"
+_DATA, _STATE, _ALLOW_CODE, _BACKBONE = "data", "state", "allow-code", "backbone"
 _BUILT_IN_OBJECTIVE = re.compile(r"(strategies\.(?!py:)\w+:\w+)?")
 _dealing = threading.Lock()
 
@@ -80,6 +82,9 @@ class DeployedNode:
         self.run_key = str(config.get(wire.STORE))
         if not re.fullmatch(r"[0-9a-f]{32}", self.run_key):
             raise RunError("the server named no run")
+        if _BACKBONE in self.config:
+            weights.locate(str(Path(str(self.config[_BACKBONE])).expanduser().absolute()))
+
         most = self.config.get("dp-epsilon")
         if most is not None and not 0 < settings.dp_epsilon <= float(most):
             raise RunError(f"it takes part only in runs with a dp-epsilon of at most {most}")
@@ -114,7 +119,7 @@ class DeployedNode:
         holds_out = self.settings.data == "nodes" or self.settings.personal_method
         wanted = SPLITS if holds_out else ("train",)
         try:
-            settings = Settings.stored(values)
+            settings = with_image_column(Settings.stored(values))
             dataset = load_dataset(settings, like and self._as_read_here(like, settings), wanted)
         except Exception as error:  # which may quote a cell or a file's name
             logging.getLogger("flwr").error("%s", error)

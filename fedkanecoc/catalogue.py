@@ -24,8 +24,6 @@ _CUTS: dict[str, dict[str, Any]] = {
     "retinamnist": {"cut_square": True},
 }
 
-SIZES = (28, 64, 128, 224)
-
 
 @cache
 def catalogue() -> dict[str, dict[str, Any]]:
@@ -37,18 +35,13 @@ def catalogue() -> dict[str, dict[str, Any]]:
     return info
 
 
-def supported_names() -> list[str]:
-    """The single-label 2D sets."""
-    return [
-        name
-        for name, entry in catalogue().items()
-        if not name.endswith("3d") and "multi-label" not in entry["task"]
-    ]
+def sizes_of(name: str) -> tuple[int, ...]:
+    return (28, 64) if name.endswith("3d") else (28, 64, 128, 224)
 
 
 def known_schema(path: Path, shape: tuple[int, ...]) -> Schema | None:
     """If the file is named as one of the sets."""
-    if (name := re.sub(r"_\d+$", "", path.stem)) not in supported_names():
+    if (name := re.sub(r"_\d+$", "", path.stem)) not in catalogue():
         return None
     names = tuple(catalogue()[name]["label"].values())
     return Schema(shape, names, can_turn=name in _WITHOUT_ORIENTATION, **_CUTS.get(name, {}))

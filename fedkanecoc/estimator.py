@@ -36,8 +36,9 @@ class ECOCKANClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         bits: int = _DEFAULT.bits,
         decoding: str = _DEFAULT.decoding,
         features: str = _DEFAULT.features,
+        backbone: str = _DEFAULT.backbone,
         feature_count: int = _DEFAULT.feature_count,
-        turnable: bool = _DEFAULT.turnable,
+        turnable: bool | str = _DEFAULT.turnable,
         kan: str = _DEFAULT.kan,
         hidden: tuple[int, ...] = (),
         grid: int = _DEFAULT.grid,
@@ -57,7 +58,7 @@ class ECOCKANClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.kan, self.hidden, self.grid, self.order = kan, hidden, grid, order
         self.start, self.epochs, self.batch_size = start, epochs, batch_size
         self.optimizer, self.learning_rate = optimizer, learning_rate
-        self.balance_classes = balance_classes
+        self.balance_classes, self.backbone = balance_classes, backbone
         self.device, self.n_jobs, self.random_state = device, n_jobs, random_state
 
     def fit(self, X: Any, y: Any) -> Self:
@@ -71,7 +72,7 @@ class ECOCKANClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         schema = Schema(
             examples.shape[1:],
             tuple(map(str, self.classes_)),
-            can_turn=settings.turnable and X.ndim > 2 and X.shape[1] == X.shape[2],
+            can_turn=settings.turnable == "true" and X.ndim > 2 and X.shape[1] == X.shape[2],
             columns=tuple(getattr(self, "feature_names_in_", numbers)) if X.ndim == 2 else (),
         )
         if schema.columns:

@@ -16,6 +16,7 @@ from fedkanecoc.algorithms.stages import Stages
 from fedkanecoc.codes.codebooks import make_codebook
 from fedkanecoc.data.own_codebooks import load_codebook
 from fedkanecoc.errors import RunError
+from fedkanecoc.features.backbone import describe_backbone
 from fedkanecoc.fitting.personal import EPOCHS, STRENGTHS
 from fedkanecoc.fitting.ridge import Fit
 from fedkanecoc.fitting.start import Start, fit_start
@@ -35,11 +36,13 @@ from fedkanecoc.queries.personal import PersonalPlan
 from fedkanecoc.schema import Schema
 from fedkanecoc.seeds import generator
 from fedkanecoc.settings import Settings
-from fedkanecoc.settings.fields import CODEBOOKS, STRATEGIES
+from fedkanecoc.settings.fields import CODEBOOKS, LARGEST_FILTER_SIDE, STRATEGIES
 from fedkanecoc.shares import sample_size
 from fedkanecoc.training.loop import Recipe
 
 _GRID, _GRID_OF_RINGS = 4, 16
+_FEATURES, _FEATURES_OF_LARGE_IMAGES = 640, 1600
+_LARGEST_VOLUME_SIDE = 32
 # The steps of SGD add up over a dense layer's inputs, so its rate is divided by their number.
 _SGD_RATE_TIMES_INPUTS, _MOST_KAN_RATE, _MOST_MLP_RATE = 300, 0.5, 0.3
 _MODULE_SGD_RATES = {"cosine": 0.03, "constant": 0.01}  # of other modules, by schedule
@@ -52,6 +55,7 @@ _WITH_MOMENTUM = ("fedavgm", "fedadam", "fedyogi")
 
 def make_model(settings: Settings, schema: Schema) -> Model:
     """The model before any fit: at random weights, or as it was stored."""
+    limits.check_data(settings, schema)
     if settings.start_from:
         return _stored_model(settings, schema)
     spec = make_spec(settings, schema)
@@ -74,11 +78,20 @@ def make_spec(settings: Settings, schema: Schema) -> ModelSpec:
         raise RunError(f"dataset: all rows are of the one class {schema.class_names[0]!r}.")
     settings = settings.without_unused()  # which would change the model's file, if nothing else
     symmetric = settings.augment and schema.can_turn
+    if schema.is_volume and settings.features == "pixels":  # whose voxels are never turned
+        symmetric = False
     in_rings = symmetric and settings.closed_form and settings.features == "pixels"
     has_filters = settings.features == "filters" and not schema.columns
+    has_backbone = settings.backbone and not schema.columns
+    filter_side = _LARGEST_VOLUME_SIDE if schema.is_volume else LARGEST_FILTER_SIDE
+    is_large = not schema.is_volume and min(schema.shape[:2]) >= filter_side
+    affords_more = is_large and settings.closed_form and not has_backbone
+    feature_count = settings.feature_count or (
+        _FEATURES_OF_LARGE_IMAGES if affords_more else _FEATURES
+    )
     return ModelSpec(
         **schema.fields(),
-        codebook=_codebook(settings, schema) if settings.head == "ecoc" else None,
+        codebook=_codebook(settings, schema),
         decoding=settings.decoding,
         kan=settings.kan,
         hidden=settings.hidden_widths,
@@ -86,7 +99,11 @@ def make_spec(settings: Settings, schema: Schema) -> ModelSpec:
         order=settings.order,
         scale=settings.scale,
         centred=settings.centred,
-        feature_count=settings.feature_count if has_filters else 0,
+        feature_count=feature_count if has_filters else 0,
+        filter_side=filter_side,
+        backbone=describe_backbone(settings.backbone, settings.backbone_size)
+        if has_backbone
+        else None,
         symmetric=symmetric,
         module=_module_spec(settings) if settings.module else None,
     )
@@ -119,6 +136,7 @@ def make_stages(
         balance_classes=settings.balance_classes,
         seed=settings.seed,
         jitter=settings.without_unused().jitter,
+        try_symmetry=_may_be_turnable(settings, spec),
         keep_features=bool(settings.start_from),
         size_steps=None if is_oneshot else partial(_step_sizes, settings),
     )
@@ -173,9 +191,10 @@ def make_recipe(settings: Settings, spec: ModelSpec, start: Start = Start()) -> 
         schedule=settings.schedule,
         batch_size=settings.batch_size,
         # A symmetric filter bank gives the same features for every flip and turn.
-        augment=spec.symmetric and not spec.feature_count,
+        augment=spec.symmetric and spec.reads_pixels,
         logit_adjustment=settings.logit_adjustment,
         class_weights=start.class_weights,
+        prevalence=start.prevalence,
     )
 
 
@@ -195,9 +214,15 @@ def _stored_model(settings: Settings, schema: Schema) -> Model:
     model = load_model(model_file(settings.start_from), module_factory(settings))
     if model.spec.scale and settings.mode == "federated":
         raise RunError("start-from: splines with a separate scale cannot be averaged.")
-    spec = replace(model.spec, has_familiarity=False, temperature=1, confidence_percentiles=())
+    spec = replace(
+        model.spec,
+        has_familiarity=False,
+        temperature=1,
+        confidence_percentiles=(),
+        finding_calibration=(),
+    )
     if schema.class_names != spec.class_names:
-        codebook = spec.codebook and _codebook(settings, schema)
+        codebook = _codebook(settings, schema)
         spec = replace(spec, class_names=schema.class_names, codebook=codebook, erased=())
         features, model = model.features, build_model(spec, generator(settings.seed, "weights"))
         model.features = features
@@ -206,9 +231,19 @@ def _stored_model(settings: Settings, schema: Schema) -> Model:
     return model
 
 
-def _codebook(settings: Settings, schema: Schema) -> tuple[tuple[int, ...], ...]:
+def _may_be_turnable(settings: Settings, spec: ModelSpec) -> bool:
+    """Whether the data is to decide that."""
+    is_open = settings.effective().get("turnable") == "auto" and settings.augment
+    return is_open and settings.closed_form and len(set(spec.shape[:-1])) == 1
+
+
+def _codebook(settings: Settings, schema: Schema) -> tuple[tuple[int, ...], ...] | None:
     rng, classes = generator(settings.seed, "codebook"), schema.class_names
-    if settings.codebook in CODEBOOKS:
+    if schema.is_multi_label:
+        rows = make_codebook("one-vs-all", len(classes), 0, rng)
+    elif settings.head != "ecoc":
+        return None
+    elif settings.codebook in CODEBOOKS:
         rows = make_codebook(settings.codebook, len(classes), settings.bits, rng)
     else:
         rows = load_codebook(settings, classes, rng)

@@ -10,6 +10,7 @@ from fedkanecoc.models.bank import make_bank
 from fedkanecoc.models.design import Design
 from fedkanecoc.models.model import Model
 from fedkanecoc.models.spec import ModelSpec
+from fedkanecoc.schema import Schema
 from fedkanecoc.settings import Settings
 from fedkanecoc.shares import FEWEST_ROBUST_UPDATES, sample_size
 from fedkanecoc.training.personal import IN_ROUNDS, own_tensors
@@ -22,6 +23,22 @@ MAX_HELD = 2_000_000_000  # by a robust aggregator: 8 GB
 
 def count_parameters(network: nn.Module) -> int:
     return sum(parameter.numel() for parameter in network.parameters() if parameter.requires_grad)
+
+
+def check_data(settings: Settings, schema: Schema) -> None:
+    if not schema.is_multi_label:
+        return
+    used = settings.effective()
+    refused = {
+        "dp-epsilon": settings.dp_epsilon,
+        "personalize": settings.personal_method,
+        "logit-adjustment": used.get("logit-adjustment"),
+        "attack": used.get("attack") == "flip-labels",
+        "strategy": settings.strategy == "fedlc",
+        "dataset": settings.data == "nodes",
+    }
+    for name in filter(refused.get, refused):
+        raise RunError(f"{name}: {used[name]} is not available for multi-label data.")
 
 
 def check_before_building(settings: Settings, spec: ModelSpec) -> None:

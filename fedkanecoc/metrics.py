@@ -9,12 +9,36 @@ _AVERAGES = ("balanced_accuracy", "macro_precision", "macro_f1")
 
 def score(labels: np.ndarray, probabilities: np.ndarray, only_present: bool = False) -> Scores:
     """AUC is one-vs-rest, as in MedMNIST. The averages over classes are None if a class has no
-    rows, unless they are asked for over `only_present` classes."""
+    rows, unless they are asked for over `only_present` classes. Each of several findings is
+    scored by itself, and those scores are averaged."""
+    if labels.ndim == 2:
+        each = [score(*pair) for pair in as_two_classes(labels, probabilities)]
+        return _mean_of(each, only_present)
     counts = confusion(labels, probabilities.argmax(axis=1), probabilities.shape[1])
     scores, present = score_confusion(counts, only_present), np.unique(labels)
     if scores["balanced_accuracy"] is not None and len(present) > 1:
         scores["auc"] = _mean_auc(labels[:, None] == present, probabilities[:, present])
     return scores
+
+
+def as_two_classes(
+    findings: np.ndarray, probabilities: np.ndarray
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    """For each finding, the labels and probabilities of the rows for which it is known."""
+    pairs = []
+    for labels, shares in zip(findings.T, probabilities.T, strict=True):
+        known = labels >= 0
+        pairs.append((labels[known].astype(np.int64), np.c_[1 - shares[known], shares[known]]))
+    return pairs
+
+
+def _mean_of(each: list[Scores], only_present: bool) -> Scores:
+    means: Scores = {}
+    for name in each[0]:
+        values = [value for scores in each if (value := scores[name]) is not None]
+        is_enough = len(values) == len(each) or (values and (only_present or name == "accuracy"))
+        means[name] = float(np.mean(values)) if is_enough else None
+    return means
 
 
 def _mean_auc(one_hot: np.ndarray, scores: np.ndarray) -> float:

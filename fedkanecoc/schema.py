@@ -27,9 +27,12 @@ class ColumnInput(NamedTuple):
 
 @dataclass(frozen=True)
 class Schema:
-    shape: tuple[int, ...]  # height, width and channels; or the number of columns
+    shape: tuple[
+        int, ...
+    ]  # perhaps depth, then height, width and channels; or the number of columns
     class_names: tuple[str, ...]
     _: KW_ONLY
+    is_multi_label: bool = False  # then the classes are findings, of which a row may have any
     value_range: tuple[float, float] = (0, 255)  # the source's values that became 0 and 255
     # The central square that is cut from an image, and the least side of an image to cut it from.
     crop: tuple[int, int] = (0, 0)
@@ -42,6 +45,10 @@ class Schema:
     column_types: tuple[ColumnType, ...] = ()  # empty if all are numbers without gaps
     label_column: str = ""
     split_seed: int | None = None  # of digits, so that a model file alone knows its test split
+
+    @property
+    def is_volume(self) -> bool:
+        return len(self.shape) == 4
 
     @property
     def types(self) -> tuple[ColumnType, ...]:

@@ -22,3 +22,11 @@ def write_whole(path: Path, content: bytes) -> None:
         folder = os.open(path.parent, os.O_RDONLY)
         os.fsync(folder)
         os.close(folder)
+
+
+def cache_folder() -> Path:
+    """For what can be made again. Only its owner may read it, since that derives from patients."""
+    usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "fedkanecoc")
+    folder = Path(os.environ.get("FEDKANECOC_CACHE_DIR") or usual).expanduser()
+    folder.mkdir(0o700, parents=True, exist_ok=True)
+    return folder

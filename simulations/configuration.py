@@ -7,12 +7,22 @@ from typing import Any
 
 from fedkanecoc.errors import RunError
 from fedkanecoc.settings import Settings, describe, setting_names
+from fedkanecoc.settings.fields import LARGEST_FILTER_SIDE
 from simulations.own_settings import own_settings
 
 PRESETS = Path(__file__).with_name("presets")
 _DECIDING = (
     *("mode", "model", "stem", "head", "codebook", "strategy", "aggregator", "dp-epsilon"),
     *("dataset", "layout", "site-column", "partition", "rounds", "start-from"),
+    *(
+        "label-column",
+        "group-column",
+        "image-column",
+        "keep-columns",
+        "crop",
+        "backbone",
+        "features",
+    ),
 )
 # After a single step, clients cannot have drifted apart, however skewed their labels. But it takes
 # many such rounds, so a run of few rounds, or of another strategy, trains for whole epochs.
@@ -26,6 +36,7 @@ _SHORT_ROUNDS = {
 _LONG_ROUNDS = {"batch-size": 32}
 _FEWEST_SHORT_ROUNDS = 300
 _JITTER_FOR_UNSEEN_SITES = 3
+_LEAST_SIDE, _SMALL_SIDE, _BACKBONE_SIDE = 4, 28, 224
 
 
 def preset_names(folder: Path = PRESETS) -> list[str]:
@@ -80,6 +91,9 @@ def _deciding(values: Mapping[str, Any], own: Collection[str] = ()) -> Settings:
 def _implied(values: Mapping[str, Any], own: Collection[str]) -> dict[str, Any]:
     """The defaults that follow from other settings, and from the data."""
     deciding, implied = _deciding(values, own), _implied_by_privacy(values)
+    if "image-column" not in values and deciding.data == "table":
+        implied["image-column"] = _image_column(deciding)
+        deciding = deciding.model_copy(update={"image_column": implied["image-column"]})
     if "partition" not in values and _has_sites(deciding):
         implied["partition"] = "natural"
     if values.get("hold-out-site", "") != "":
@@ -88,7 +102,32 @@ def _implied(values: Mapping[str, Any], own: Collection[str]) -> dict[str, Any]:
         implied |= _module_defaults(deciding, values)
     elif deciding.robust:
         implied["start"] = "random"  # the closed form would trust every client's sums
+    if "image-size" not in values and (deciding.has_image_files or deciding.data == "nodes"):
+        features = values.get("features", implied.get("features", deciding.features))
+        implied["image-size"] = _image_size(deciding, str(features).lower() == "pixels")
     return implied
+
+
+def _image_column(settings: Settings) -> str:
+    from fedkanecoc.data.lists import with_image_column
+    from fedkanecoc.data.sources import naming
+
+    with naming(settings.dataset):
+        return with_image_column(settings).image_column
+
+
+def _image_size(settings: Settings, reads_pixels: bool) -> int:
+    """The images' own, up to what the features can use. Nothing of a private run's data decides."""
+    from fedkanecoc.data.sources import usual_image_shape
+
+    if settings.dp_epsilon or settings.start_from:
+        return _SMALL_SIDE
+    shape = usual_image_shape(settings) or ()
+    if reads_pixels and settings.module in ("", "mlp"):  # where each has weights of its own
+        largest = _SMALL_SIDE
+    else:
+        largest = _BACKBONE_SIDE if settings.backbone and len(shape) < 3 else LARGEST_FILTER_SIDE
+    return max(_LEAST_SIDE, min(max(shape, default=largest), largest))
 
 
 def _implied_by_privacy(values: Mapping[str, Any]) -> dict[str, Any]:
@@ -102,7 +141,7 @@ def _implied_by_privacy(values: Mapping[str, Any]) -> dict[str, Any]:
 
 def _module_defaults(deciding: Settings, values: Mapping[str, Any]) -> dict[str, Any]:
     """The default recipe is made for the closed form, which a torch module does not have."""
-    defaults: dict[str, Any] = {"features": "pixels"}
+    defaults: dict[str, Any] = {} if deciding.backbone else {"features": "pixels"}
     if deciding.model != "kan":
         defaults["head"] = "softmax"
     if deciding.mode != "federated":

@@ -14,7 +14,7 @@ from fedkanecoc.errors import RunError
 from fedkanecoc.federation.base import Federation
 from fedkanecoc.federation.query import Request
 from fedkanecoc.federation.shard import Shard
-from fedkanecoc.fitting.calibration import best_temperature, calibrate
+from fedkanecoc.fitting.calibration import best_temperature, calibrate, calibrate_findings
 from fedkanecoc.fitting.familiarity import fit_familiarity_alone, set_limit
 from fedkanecoc.hardware import threads
 from fedkanecoc.inspection.analysis import analyse
@@ -35,7 +35,7 @@ HeldOut = Literal["val", "test"]
 @dataclass
 class Evaluation:
     scores: Metrics  # `validation`, `test`, and the other figures of a result that are of one model
-    validation_counts: np.ndarray  # the rows of each class
+    class_counts: tuple[np.ndarray, np.ndarray]  # of the validation and the test split
     analysis: dict[str, Any]
     by_site: dict[str, Scored]
     intervals: Intervals = field(default_factory=dict)  # of `test`
@@ -57,7 +57,7 @@ class CentralEvaluator:
     def score(self, model: Model, split: HeldOut) -> Metrics:
         rows = self.val if split == "val" else self.test
         with threads(usable_cores(self.settings)) as pool:
-            logits = model.logits_of(rows.inputs(model), pool)
+            logits = model.logits_of(rows.inputs(model, pool), pool)
         if not np.isfinite(logits).all():
             raise RunError(
                 "Training diverged: the model's outputs are not finite. Lower learning-rate."
@@ -67,15 +67,21 @@ class CentralEvaluator:
     def finish(self, model: Model, owner: str | None = None) -> Evaluation:
         """Calibrate the model on the validation split, and then score it. A model that has an
         `owner` is scored on all rows too, but on no other site's alone."""
+        spec = model.spec
+        with threads(usable_cores(self.settings)) as pool:
+            self.test.inputs(model, pool)
         if model.familiarity:
             set_limit(model, distance_counts(model, self.val))
         else:  # in a private run the clients are not asked
             fit_familiarity_alone(model, self.dataset.val.examples)
         val, test, labels = self.val.read(model), self.test.read(model), self.test.labels
-        calibrate(model, val, self.val.labels)
+        if spec.is_multi_label:
+            calibrate_findings(model, val.logits, self.val.labels)
+        else:
+            calibrate(model, val, self.val.labels)
 
         scores: Metrics = {"unfamiliar": float(test.unfamiliar.mean())}
-        if self.settings.effective().get("harmonise") and not model.spec.columns:
+        if self.settings.effective().get("harmonise") and not (spec.columns or spec.is_multi_label):
             plain = score(labels, model.probabilities(test.logits), only_present=True)
             scores["test_without_harmonising"], test = plain, harmonised(model, test)
         of_val, of_test = (model.probabilities(reading.logits) for reading in (val, test))
@@ -87,7 +93,8 @@ class CentralEvaluator:
             for name, rows in self.rows_by_site.items()
             if owner in (None, name)
         }
-        counts, analysis = self.val.class_counts(model.spec), analyse(model, test, labels)
+        counts = self.val.class_counts(spec), self.test.class_counts(spec)
+        analysis = {} if spec.is_multi_label else analyse(model, test, labels)
         evaluation = Evaluation(
             scores, counts, analysis, by_site, probabilities=of_test, rows_by_site=self.rows_by_site
         )
@@ -153,7 +160,7 @@ class NodeEvaluator:
         }
         known = score_sums(test.confusion.numpy(), np.concatenate(tallies))["precisions"]
         analysis = {"confusion": test.confusion.long().tolist()}
-        counts = val.confusion.sum(1).numpy()
+        counts = val.confusion.sum(1).numpy(), test.confusion.sum(1).numpy()
         return Evaluation(scores, counts, analysis, by_site, intervals(scores["test"], known))
 
     def _sums(self, model: Model, split: HeldOut) -> EvaluationSums:

@@ -8,6 +8,7 @@ from fedkanecoc.algorithms.base import Algorithm, Metrics, State
 from fedkanecoc.algorithms.stages import StagesState
 from fedkanecoc.data.datasets import file_sha256
 from fedkanecoc.factory import make_model
+from fedkanecoc.features.backbone import Backbone
 from fedkanecoc.federation.failures import Failure
 from fedkanecoc.fitting.start import Start
 from fedkanecoc.hardware import pick_device, standard_torch
@@ -18,10 +19,12 @@ from fedkanecoc.tensors import Tensors
 from simulations.build import make_algorithm, open_federation, with_kept_sums
 from simulations.checkpoints import Checkpoints
 from simulations.evaluators import CentralEvaluator, NodeEvaluator
+from simulations.extraction import fill_cache
 from simulations.inputs import deployed_inputs, simulated_inputs
 from simulations.personal_models import make_personal_models
 from simulations.reports.progress import Reporter
 from simulations.reports.tensorboard import check_tensorboard, tensorboard_log
+from simulations.resources import usable_cores
 from simulations.results import Results
 from simulations.run_folder import RunFolder
 
@@ -89,6 +92,7 @@ class _Experiment:
             "classes": inputs.schema.class_names,
             "nodes": deployed_ids,
             "the module": self.model.spec.module,
+            "the backbone's weights": self.model.spec.backbone and self.model.spec.backbone.sha256,
             "the stored model": settings.start_from
             and file_sha256(model_file(settings.start_from)),
         }
@@ -105,6 +109,9 @@ class _Experiment:
         algorithm, federation, results = self.algorithm, self.federation, self.results
         unit, is_local = _UNITS[self.settings.mode], self.settings.mode == "local"
         first_number = 0 if is_local else 1  # clients count from 0
+        features, study = self.model.features, self.inputs.study
+        if isinstance(features, Backbone) and study:
+            fill_cache(features, study.dataset, usable_cores(self.settings), self.reporter)
         self.reporter.step(unit, results.done, algorithm.steps, None)
         log = self.settings.tensorboard and self.stack.enter_context(
             tensorboard_log(self.folder.path, first_number + results.done)

@@ -25,11 +25,11 @@ def prediction_columns(
         if site in personal:
             own[rows] = personal[site].argmax(axis=1)
 
-    columns = {
-        "index": range(count),
-        "label": test.labels,
-        "predicted": probabilities.argmax(axis=1),
-    }
+    labels, predicted = test.labels, probabilities.argmax(axis=1)
+    if study.dataset.schema.is_multi_label:
+        labels, predicted = (_listed(marks) for marks in (labels == 1, probabilities > 0.5))
+
+    columns = {"index": range(count), "label": labels, "predicted": predicted}
     if client is not None:
         columns["client"] = [client] * count
     columns |= {"input": test.names, "site": sites}
@@ -38,3 +38,8 @@ def prediction_columns(
     for name, values in zip(study.dataset.schema.class_names, probabilities.T, strict=True):
         columns[PROBABILITY + name] = [f"{value:.8g}" for value in values.tolist()]
     return columns
+
+
+def _listed(marks: np.ndarray) -> np.ndarray:
+    """The numbers of each row's findings, as `2|5`."""
+    return np.array(["|".join(map(str, np.flatnonzero(row))) for row in marks])

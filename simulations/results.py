@@ -13,7 +13,7 @@ import numpy as np
 import fedkanecoc
 from fedkanecoc.algorithms.base import Metrics
 from fedkanecoc.data.own_partitions import CLIENT, ROW, row_names
-from fedkanecoc.data.splits import independent_counts
+from fedkanecoc.data.splits import count_labels, independent_counts
 from fedkanecoc.factory import with_auto_resolved
 from fedkanecoc.fitting.step_sizes import StepSizes
 from fedkanecoc.inspection.qualifications import is_at_chance, missing_classes
@@ -33,7 +33,15 @@ from simulations.reports.run_page import write_run_page
 from simulations.run_folder import MODEL, RunFolder
 
 _PACKAGES = ("torch", "numpy", "numba", "flwr", "scikit-learn", "medmnist")
-_AUTOMATIC = ("bits", "grid", "optimizer", "learning-rate", "server-momentum", "server-rate")
+_AUTOMATIC: tuple[str, ...] = (
+    "bits",
+    "grid",
+    "optimizer",
+    "learning-rate",
+    "server-momentum",
+    "server-rate",
+)
+_AUTOMATIC += ("feature-count", "turnable", "backbone-size")
 _FACTS = ("done", "seconds", "failures", "models", "starts", "scores", "by_site")
 
 
@@ -77,7 +85,7 @@ class Results:
             self.folder.write_rows("shards.csv", [(ROW, CLIENT), *rows])
         if settings.dp_epsilon:  # the counts are exact
             return
-        counts = (np.bincount(train.labels[shard], minlength=len(classes)) for shard in shards)
+        counts = (count_labels(train.labels[shard], len(classes)) for shard in shards)
         table = [[client, *held] for client, held in enumerate(counts)]
         self.folder.write_rows("partition.csv", [["client", *classes], *table])
         if settings.mode != "centralized":
@@ -140,6 +148,7 @@ class Results:
             "left_out_columns": dict(self.inputs.left_out),
             "used": self._used_values(model.spec),
             "reads_table": bool(model.spec.columns),
+            "is_multi_label": model.spec.is_multi_label,
             "deployed": self.deployed,
             "parameters": count_parameters(model),
             "train_seconds": self.seconds,
@@ -169,7 +178,9 @@ class Results:
         values = with_auto_resolved(self.settings, spec, derived).to_dict()
         if self.settings.closed_form and not derived:  # as in a resumed run of format 1
             values["learning-rate"] = values["server-momentum"] = "auto"
-        values |= {"bits": spec.logits, "grid": spec.grid}
+        values |= {"bits": spec.logits, "grid": spec.grid, "feature-count": spec.feature_count}
+        values |= {"turnable": str(spec.symmetric).lower()}
+        values |= {"backbone-size": spec.backbone.side if spec.backbone else 0}
         return {
             name: values[name]
             for name, value in self.settings.effective().items()
@@ -195,19 +206,25 @@ class Results:
             found["site_models"] = dict(zip(self.inputs.client_names, self.models, strict=True))
         return found | {"intervals": intervals}
 
+    def _is_at_chance(self, measured: Metrics, counts: np.ndarray) -> bool:
+        if not self.schema.is_multi_label:
+            return is_at_chance(measured["balanced_accuracy"], counts)
+        bounds = self.last.intervals.get("auc") if self.last else None
+        return bool(bounds and bounds[0] <= 0.5)
+
     def _qualified_scores(self) -> Metrics:
         scores, names = _mean(self.scores), self.schema.class_names
         if len(self.starts) == len(self.scores):
             scores["start"] = _mean(self.starts)
         measured = scores.get("test_of_present_classes", scores["test"])
         assert self.last
-        test_counts = np.sum(self.last.analysis["confusion"], axis=1)
+        validation_counts, test_counts = self.last.class_counts
         seen = self.dataset.seen_in_training if self.dataset and not self.deployed else {}
         counts = independent_counts(self.dataset.test, len(names)) if self.dataset else test_counts
         return scores | {
-            "at_chance": is_at_chance(measured["balanced_accuracy"], counts),
+            "at_chance": self._is_at_chance(measured, counts),
             "missing_classes": {
-                "validation": missing_classes(self.last.validation_counts, names),
+                "validation": missing_classes(validation_counts, names),
                 "test": missing_classes(test_counts, names),
             },
             **{kind: int(rows.sum()) for kind, rows in seen.items()},

@@ -1,13 +1,17 @@
 """The settings of a run that starts from a stored model."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from fedkanecoc import plugins
 from fedkanecoc.errors import RunError
+from fedkanecoc.features import weights
 from fedkanecoc.models.files import model_file, read_spec
 from fedkanecoc.models.spec import ModelSpec
 from fedkanecoc.settings import Settings
+
+_ZERO_IS_AUTO = ("grid", "feature-count")
 
 
 def with_stored_architecture(values: Mapping[str, Any]) -> dict[str, Any]:
@@ -22,7 +26,9 @@ def with_stored_architecture(values: Mapping[str, Any]) -> dict[str, Any]:
         )
         if plugins.is_reference(str(given)):  # which is checked against the weights
             stored[name] = given
-        elif given != stored[name] and (name, given) != ("grid", 0):
+        elif name == "backbone" and Path(given).is_absolute() and stored[name]:
+            stored[name] = str(weights.locate(given))  # which is then found by its hash
+        elif given != stored[name] and not (name in _ZERO_IS_AUTO and given == 0):
             raise RunError(f"{name}: the model of start-from has {stored[name]!r}, not {given!r}.")
 
     for name in ("model", "stem"):
@@ -42,7 +48,13 @@ def _settings_of(spec: ModelSpec) -> dict[str, Any]:
         values["model"] = spec.module.name
 
     values |= {"head": "ecoc", "decoding": spec.decoding} if spec.codebook else {"head": "softmax"}
-    if spec.feature_count:
+    if spec.is_multi_label:  # which has a bit for each finding, whatever the settings say
+        del values["head"]
+    if not (spec.columns or spec.reads_pixels):
+        values["backbone"] = spec.backbone.name if spec.backbone else ""
+    if spec.backbone and not spec.feature_count:
+        values["features"] = "backbone"
+    elif spec.feature_count:
         values |= {"features": "filters", "feature-count": spec.feature_count}
     elif not spec.columns:
         values["features"] = "pixels"

@@ -64,8 +64,7 @@ class Stages(Algorithm[StagesState]):
         self, model: Model, federation: Federation, done: int, tensors: Tensors
     ) -> StagesState:
         start = Start.from_tensors(tensors)
-        if start.step_sizes:  # so it began at a closed form
-            model.spec = replace(model.spec, class_weights=start.class_weights)
+        start.restore(model)
         algorithm = self.make_algorithm(start)
         inner = algorithm.restore(model, federation, done, tensors)
         return StagesState(

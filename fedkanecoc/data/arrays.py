@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from fedkanecoc import plugins
+from fedkanecoc.data.findings import labels_of_array
 from fedkanecoc.data.splits import Split, split_named
 from fedkanecoc.data.tables.columns import read_frames
 from fedkanecoc.errors import RunError
@@ -15,7 +16,6 @@ from fedkanecoc.settings import Settings
 
 _MOST_CHANNELS = 4
 _ADVICE = {
-    "labels": "Give class numbers or names, and not one-hot rows",
     "sites": "A test split goes in a dict, under the key test",
     "patients": "The order is examples, labels, sites, patients",
 }
@@ -92,7 +92,7 @@ def _parts(rows: Any) -> tuple[Any, ...]:
     return tuple(rows)
 
 
-def _split(examples: Any, *per_row: Any) -> Split:
+def _split(examples: Any, labels: Any, *per_row: Any) -> Split:
     examples = _examples(np.asarray(examples))
     texts = []
     for kind, given in zip(_ADVICE, per_row, strict=False):
@@ -105,21 +105,22 @@ def _split(examples: Any, *per_row: Any) -> Split:
         if given is not None and any(value is None or value != value for value in values.flat):
             raise RunError(f"one of its {kind} is missing")
         texts.append(None if given is None else values.ravel().astype(str))
-    return Split(examples, *texts)  # type: ignore[arg-type]
+    return Split(examples, labels_of_array(np.asarray(labels), len(examples)), *texts)
 
 
 def _examples(array: np.ndarray) -> np.ndarray:
     """A table as float64, or images with their channels last."""
     if array.ndim == 2:
         array = array.astype(np.float64)
-    elif array.ndim == 3:
+    elif array.ndim > 3 and array.shape[-1] > _MOST_CHANNELS >= array.shape[1]:
+        array = np.ascontiguousarray(np.moveaxis(array, 1, -1))
+    elif array.ndim == 3 or (array.ndim == 4 and array.shape[-1] > _MOST_CHANNELS):
         array = array[..., None]
-    elif array.ndim == 4 and array.shape[3] > _MOST_CHANNELS >= array.shape[1]:
-        array = np.ascontiguousarray(array.transpose(0, 2, 3, 1))
-    if array.ndim not in (2, 4) or not array.size or array.shape[3:] > (_MOST_CHANNELS,):
+
+    if array.ndim not in (2, 4, 5) or not array.size or array.shape[4:] > (1,):
         raise RunError(
-            f"its examples have the shape {array.shape}, and should be rows of numbers or 2D "
-            f"images with up to {_MOST_CHANNELS} channels"
+            f"its examples have the shape {array.shape}, and should be rows of numbers, images "
+            f"with up to {_MOST_CHANNELS} channels, or volumes with one"
         )
     values = array[~np.isnan(array)] if array.ndim == 2 else array  # a table may have gaps
     is_numeric = array.dtype.kind in "uif" and values.size

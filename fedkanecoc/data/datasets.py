@@ -1,6 +1,7 @@
 """Data sets in memory: three splits, of 8-bit images or of a table's numbers."""
 
 import hashlib
+import os
 import threading
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -14,9 +15,12 @@ from fedkanecoc.data import images
 from fedkanecoc.data.copies import number_copies
 from fedkanecoc.data.depths import EIGHT_BITS
 from fedkanecoc.data.folders import find_images
+from fedkanecoc.data.lists import listed_files
 from fedkanecoc.data.names import distinct, numbered
+from fedkanecoc.data.on_disk import pieces
 from fedkanecoc.data.sources import locate, naming, read_source
-from fedkanecoc.data.splits import SPLITS, Split, complete, with_fold_as_test
+from fedkanecoc.data.splits import SPLITS, Split, complete, count_labels, with_fold_as_test
+from fedkanecoc.data.tables.table import Table
 from fedkanecoc.errors import RunError
 from fedkanecoc.schema import Schema
 from fedkanecoc.settings import Settings, describe, setting_names
@@ -57,7 +61,8 @@ class Dataset:
             text += f" of {' x '.join(map(str, schema.shape))}"
         if patients := {name for s in splits if s.patients is not None for name in s.patients}:
             text += f"; {len(patients):,} patients"
-        lists = {"classes": schema.class_names, "sites": self.site_names, "columns": schema.columns}
+        labels = "findings" if schema.is_multi_label else "classes"
+        lists = {labels: schema.class_names, "sites": self.site_names, "columns": schema.columns}
         for kind, names in lists.items():
             if names:
                 more = ", ..." if len(names) > _NAMES_SHOWN else ""
@@ -79,7 +84,7 @@ def load_dataset(
     with _loading:
         path = locate(settings)
         with naming(path or settings.dataset):
-            stamp = _stamp(path) if path else plugins.generation
+            stamp = _stamp(settings, path) if path else plugins.generation
             return _load(reading, like, wanted, may_add_classes, stamp)
 
 
@@ -92,7 +97,7 @@ def _load(
     _stamp: int,
 ) -> Dataset:
     given, schema, left_out = read_source(settings, like, may_add_classes)
-    if settings.data == "folder":  # decoded first, so that copies can be found
+    if settings.has_image_files:  # decoded first, so that copies can be found
         given = {name: _decoded(split, schema) for name, split in given.items()}
     by_group = settings.split_by == "group"
     if settings.folds and wanted == SPLITS:
@@ -100,14 +105,14 @@ def _load(
             given, settings.folds, settings.fold, settings.split_seed, by_group
         )
     splits = complete(given, settings.split_seed, wanted, by_group)
-    if settings.data == "folder" and not like:
+    if settings.has_image_files and not like:
         schema, splits = _fit_to_files(schema, splits)
-    elif settings.data != "folder" and not schema.columns:
+    elif not settings.has_image_files and not schema.columns:
         if not (like or settings.data == "digits"):
             schema = images.described(splits["val"].examples, schema)
-            brightest = float(splits["val"].examples.max())
+            brightest = float(splits["val"].examples.max()) if settings.data == "python" else 0
             is_dim = schema.value_range == EIGHT_BITS and 0 < brightest <= _FEW_LEVELS
-            if settings.data == "python" and is_dim:  # as scikit-learn's digits are
+            if is_dim:  # as scikit-learn's digits are
                 schema = replace(schema, value_range=(0, brightest))
         splits = {
             name: replace(split, examples=images.conform(split.examples, schema))
@@ -133,7 +138,7 @@ def _fit_to_files(schema: Schema, splits: dict[str, Split]) -> tuple[Schema, dic
     schema = images.described(splits["val"].files, schema)
     if schema.value_range != EIGHT_BITS:
         splits = {name: _decoded(split, schema) for name, split in splits.items()}
-    if images.is_grey(splits["train"].examples, splits["val"].examples):
+    if not schema.is_volume and images.is_grey(splits["train"].examples, splits["val"].examples):
         schema = replace(schema, shape=(*schema.shape[:2], 1))
         levels = Schema(schema.shape, ())
         splits = {
@@ -145,13 +150,17 @@ def _fit_to_files(schema: Schema, splits: dict[str, Split]) -> tuple[Schema, dic
 
 def _check_trained(train: Split, given: Mapping[str, Split], schema: Schema) -> None:
     labels = np.concatenate([split.labels for split in given.values()])
-    if len(untrained := np.setdiff1d(labels, train.labels)):
+    held, trained = (count_labels(x, len(schema.class_names)) for x in (labels, train.labels))
+    if len(untrained := np.flatnonzero((held > 0) & (trained == 0))):
         raise RunError(f"the class {schema.class_names[untrained[0]]!r} has no training rows")
 
 
-def _stamp(path: Path) -> int:
-    files = (table_files(path) or find_images(path)) if path.is_dir() else [path]
-    facts = ((file, Path(file).stat()) for file in files)
+def _stamp(settings: Settings, path: Path) -> int:
+    files = [*(table_files(path) or find_images(path))] if path.is_dir() else [path]
+    if settings.data == "list":
+        table = Table.read(path, [settings.image_column])
+        files += filter(os.path.isfile, listed_files(table, settings.image_column, path))
+    facts = ((file, os.stat(file)) for file in files)
     return hash(tuple((file, stat.st_mtime_ns, stat.st_size) for file, stat in facts))
 
 
@@ -162,7 +171,7 @@ def file_sha256(path: Path) -> str:
 
 def _sha256(settings: Settings, splits: Mapping[str, Split]) -> str:
     """Of the file, where there is a single one; else of the images as they are used."""
-    if (path := locate(settings)) and path.is_file():
+    if (path := locate(settings)) and path.is_file() and not settings.has_image_files:
         return file_sha256(path)
     digest = hashlib.sha256()
     if path and settings.data == "table":
@@ -170,6 +179,6 @@ def _sha256(settings: Settings, splits: Mapping[str, Split]) -> str:
             digest.update(f"{file.name} {file_sha256(file)}".encode(errors="replace"))
         return digest.hexdigest()
     for split in splits.values():
-        for part in (split.examples, split.labels, split.sites):
+        for part in (*pieces(split.examples), split.labels, split.sites):
             digest.update(b"" if part is None else part.tobytes())
     return digest.hexdigest()

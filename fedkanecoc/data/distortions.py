@@ -8,22 +8,27 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from fedkanecoc.data.on_disk import Examples, mapped
 from fedkanecoc.seeds import generator
 
 # At a strength of 1, the most that each may change.
 _LOG_ZOOM, _MOVE, _MIXING, _TINT = 0.3, 0.1, 0.15, 0.075
 _BLUR_SHARE = 1 / 28  # of an image's side, which a full blur reaches in each direction
-_PIXELS_PER_PASS = 2**20
 
 
-def shifted(images: np.ndarray, strength: float, seed: int, client: int) -> np.ndarray:
-    """All in the same way, which is that client's."""
-    draws = generator(seed, "feature shift", client=client).uniform(-1, 1, _count_draws(images))
-    passes = torch.from_numpy(images).split(
-        _PIXELS_PER_PASS // np.prod(images.shape[1:3]).item() + 1
-    )
-    parts = (_distorted(part, np.tile(draws, (len(part), 1)), strength) for part in passes)
-    return torch.cat(list(parts)).numpy() if len(images) else images
+def shifted(images: Examples, clients: np.ndarray, strength: float, seed: int) -> Examples:
+    """Each in the way of its client."""
+    size, owners = _count_draws(images), iter(clients.tolist())
+    ways = {
+        client: generator(seed, "feature shift", client=client).uniform(-1, 1, size)
+        for client in np.unique(clients).tolist()
+    }
+
+    def shift(piece: np.ndarray) -> np.ndarray:
+        draws = np.array([ways[next(owners)] for _ in piece])
+        return _distorted(torch.tensor(piece), draws, strength).numpy()
+
+    return mapped(shift, images)
 
 
 def jittered(images: Tensor, copy: int) -> Tensor:

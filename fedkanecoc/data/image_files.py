@@ -8,16 +8,23 @@ from typing import Any
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
+from fedkanecoc.data.scans import is_dicom, is_nifti, read_dicom, read_nifti
 from fedkanecoc.errors import RunError
 
-_STACK = "it has several frames, and 3D images are not supported"
+_STACK = "it has several frames; save a 3D image as NIfTI"
 
 
 @contextmanager
 def opened(path: str, full_depth: bool = True) -> Iterator[Image.Image | np.ndarray]:
     """A picture of 8 bits, which is not yet decoded; or the upright pixels of a deeper one, as
-    height x width x channels. Without `full_depth`, deep colour is cut to its top 8 bits."""
+    height x width x channels; a volume has its depth before those. Without `full_depth`, deep
+    colour is cut to its top 8 bits."""
     try:
+        if is_nifti(path) or is_dicom(path):
+            scan = _finite(read_nifti(path) if is_nifti(path) else read_dicom(path))
+            yield as_picture(scan) if scan.dtype == np.uint8 and scan.ndim == 3 else scan
+            return
+
         page, pixels = _read_tiff(path, full_depth) if _is_tiff(path) else (0, None)
         if pixels is not None:
             yield _finite(pixels)
@@ -36,6 +43,10 @@ def opened(path: str, full_depth: bool = True) -> Iterator[Image.Image | np.ndar
                 yield picture
     except Exception as error:  # each decoder has errors of its own
         raise RunError(f"cannot read the image {path}: {error}") from error
+
+
+def as_picture(levels: np.ndarray) -> Image.Image:
+    return Image.fromarray(levels[..., 0] if levels.shape[-1] == 1 else levels)
 
 
 def _is_tiff(path: str) -> bool:

@@ -12,13 +12,15 @@ from joblib import cpu_count
 from PIL import Image, ImageOps
 
 from fedkanecoc.data.depths import EIGHT_BITS, extent_of, to_levels
-from fedkanecoc.data.image_files import opened
+from fedkanecoc.data.image_files import as_picture, opened
+from fedkanecoc.data.on_disk import Examples, gathered, mapped, pieces, rows_per_piece
+from fedkanecoc.errors import RunError
 from fedkanecoc.schema import Schema
 
 # From the size of an image to the sides of central squares to cut from it; 0 for all of it.
 Cuts = Callable[[tuple[int, int], Schema], list[int]]
 
-_FILES_PER_TASK = 16
+_FILES_PER_TASK, _FILES_MEASURED = 16, 40
 _SAME_SIZE = 0.03  # how much photographs from one camera differ
 _RARE = 0.01  # a share of images or pixels that is too small to make a set a colour one
 
@@ -41,22 +43,33 @@ def cut_sides(size: tuple[int, int], schema: Schema) -> set[int]:
 
 def join_framings(parts: Sequence[np.ndarray]) -> np.ndarray:
     most = max(part.shape[1] for part in parts)
-    return np.concatenate([part.repeat(most // part.shape[1], axis=1) for part in parts])
+    padded = (
+        piece.repeat(most // piece.shape[1], axis=1) for part in parts for piece in pieces(part)
+    )
+    return parts[0] if len(parts) == 1 else gathered(padded, sum(map(len, parts)))
 
 
 def described(examples: np.ndarray, schema: Schema) -> Schema:
     """With the range of these examples' values, and the size of any that are to be cropped."""
-    extent = extent_of(_deep_images(examples, schema))
+    extent = None if examples.dtype == np.uint8 else extent_of(_deep_images(examples, schema))
     schema = replace(schema, value_range=extent.value_range() if extent else EIGHT_BITS)
     if examples.dtype == object and schema.crop[0]:
-        side = int(np.median([_short_side(path) for path in examples]))
+        side = int(np.median([min(_size_of(path)) for path in examples]))
         schema = replace(schema, source_side=side if side >= schema.crop[1] else 0)
     return schema
 
 
+def usual_shape(files: Sequence[str]) -> tuple[int, ...]:
+    """The median size along each axis, of some of these images or volumes."""
+    shapes = [_size_of(file) for file in files[:: len(files) // _FILES_MEASURED + 1]]
+    same_kind = [shape for shape in shapes if len(shape) == len(shapes[0])]
+    return tuple(np.median(same_kind, axis=0).astype(int).tolist())
+
+
 def is_grey(*parts: np.ndarray) -> bool:
     """Of RGB images. A mark on one of them does not count."""
-    shares = np.concatenate([(x != x[..., :1]).any(axis=3).mean(axis=(1, 2)) for x in parts])
+    all_pieces = (piece for part in parts for piece in pieces(part))
+    shares = np.concatenate([(x != x[..., :1]).any(axis=3).mean(axis=(1, 2)) for x in all_pieces])
     few_images = np.count_nonzero(shares) <= max(1, _RARE * len(shares))
     return bool(few_images and shares.mean() < _RARE)
 
@@ -91,33 +104,70 @@ def _conform_by_site(
     return join_framings(parts)[sites.argsort(kind="stable").argsort()]
 
 
-def _conform(examples: np.ndarray, schema: Schema, cuts: Cuts) -> np.ndarray:
-    count = len(cuts((1, 1), schema))
+def _conform(examples: Examples, schema: Schema, cuts: Cuts) -> Examples:
     are_files = examples.dtype == object
-    each_by_itself = are_files and schema.value_range == EIGHT_BITS
-    if not each_by_itself and (extent := extent_of(_deep_images(examples, schema))):
+    if not are_files and examples.ndim - 1 != len(schema.shape):
+        raise RunError(f"the model takes {_kind_of(schema.shape)}s")
+    is_plain = (are_files or examples.dtype == np.uint8) and schema.value_range == EIGHT_BITS
+    if not is_plain and (extent := extent_of(_deep_images(examples, schema))):
         extent.check(schema.value_range)
     if not are_files and examples.shape[1:] == schema.shape:
-        return to_levels(examples, schema.value_range)[:, None]
-    images = np.empty((len(examples), count, *schema.shape), np.uint8)
+        levels = (
+            examples if is_plain else mapped(lambda x: to_levels(x, schema.value_range), examples)
+        )
+        return levels[:, None]
 
-    def fill(start: int) -> None:
-        for row in range(start, min(start + _FILES_PER_TASK, len(examples))):
-            if are_files:
-                picture = _read(examples[row], schema)
-            else:
-                picture = _as_picture(to_levels(examples[row], schema.value_range))
-            sides = cuts(picture.size, schema)
-            fitted = {side: _fitted(picture, side, schema) for side in set(sides)}
-            images[row] = [fitted[side] for side in sides]
+    shape = (1 if schema.is_volume else len(cuts((1, 1), schema)), *schema.shape)
 
-    with ThreadPoolExecutor(cpu_count()) as pool:
-        list(pool.map(fill, range(0, len(examples), _FILES_PER_TASK)))
-    return images
+    def fitted(some: Examples) -> np.ndarray:
+        images = np.empty((len(some), *shape), np.uint8)
+        for row, example in enumerate(some):
+            image = _read(example, schema) if are_files else to_levels(example, schema.value_range)
+            images[row] = _framed(image, schema, cuts)
+        return images
+
+    def all_fitted() -> Iterator[np.ndarray]:
+        """A few tasks at a time, or finished ones would pile up in memory."""
+        size = min(_FILES_PER_TASK, rows_per_piece(shape, np.dtype(np.uint8)))
+        tasks = [examples[row : row + size] for row in range(0, max(len(examples), 1), size)]
+        with ThreadPoolExecutor(cpu_count()) as pool:
+            for first in range(0, len(tasks), at_once := 16 * cpu_count()):
+                yield from pool.map(fitted, tasks[first : first + at_once])
+
+    return gathered(all_fitted(), len(examples))
 
 
-def _read(path: str, schema: Schema) -> Image.Image:
+def _framed(image: Image.Image | np.ndarray, schema: Schema, cuts: Cuts) -> list[np.ndarray]:
+    if schema.is_volume:
+        return [_resized_volume(np.asarray(image), schema.shape)]
+    picture = image if isinstance(image, Image.Image) else as_picture(image)
+    sides = cuts(picture.size, schema)
+    fitted = {side: _fitted(picture, side, schema) for side in set(sides)}
+    return [fitted[side] for side in sides]
+
+
+def _resized_volume(levels: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """Stretched along each axis, with the weights that resize an image."""
+    values = levels.mean(axis=3, dtype=np.float32)
+    for length in shape[:3]:
+        values = np.tensordot(values, resizing_weights(len(values), length), axes=(0, 1))
+    return values.round().astype(np.uint8)[..., None]
+
+
+def resizing_weights(length: int, new_length: int) -> np.ndarray:
+    """New x old pixels along one axis, as Pillow weighs them."""
+    identity = Image.fromarray(np.eye(length, dtype=np.float32))
+    return np.asarray(identity.resize((length, new_length), Image.Resampling.BILINEAR))
+
+
+def _kind_of(shape: tuple[int, ...]) -> str:
+    return "3D volume" if len(shape) == 4 else "2D image"
+
+
+def _read(path: str, schema: Schema) -> Image.Image | np.ndarray:
     with opened(path, schema.full_depth) as image:
+        if getattr(image, "ndim", 3) != len(schema.shape):
+            raise ValueError(f"it is not a {_kind_of(schema.shape)}, as the others are")
         if isinstance(image, Image.Image):
             return ImageOps.exif_transpose(image)
         colours, value_range = _without_opacity(image), schema.value_range
@@ -129,11 +179,7 @@ def _read(path: str, schema: Schema) -> Image.Image:
         if colours.shape != image.shape:
             opacity = image[..., -1:]
             levels = np.dstack([levels, to_levels(opacity, (0, float(opacity.max()) or 1))])
-        return _as_picture(levels)
-
-
-def _as_picture(levels: np.ndarray) -> Image.Image:
-    return Image.fromarray(levels[..., 0] if levels.shape[-1] == 1 else levels)
+        return levels
 
 
 def _fitted(picture: Image.Image, side: int, schema: Schema) -> np.ndarray:
@@ -167,6 +213,6 @@ def _without_opacity(pixels: np.ndarray) -> np.ndarray:
     return pixels[..., :-1] if pixels.shape[-1] in (2, 4) else pixels
 
 
-def _short_side(path: str) -> int:
+def _size_of(path: str) -> tuple[int, ...]:
     with opened(path) as image:
-        return min(image.size if isinstance(image, Image.Image) else image.shape[:2])
+        return image.size if isinstance(image, Image.Image) else image.shape[:-1]

@@ -27,7 +27,7 @@ def load_shards(train: Split, settings: Settings) -> list[np.ndarray]:
         shards = plugins.load(settings.partition)
         if callable(shards):
             rng, options = generator(settings.seed, "partition"), settings.options_of(shards)
-            shards = shards(train.labels.copy(), settings.clients, rng, **options)
+            shards = shards(train.classes.copy(), settings.clients, rng, **options)
         if hasattr(shards, "load_partition"):
             shards = _from_partitioner(shards, train)
         if isinstance(shards, Mapping):  # by client
@@ -37,8 +37,8 @@ def load_shards(train: Split, settings: Settings) -> list[np.ndarray]:
 
 def row_names(train: Split, settings: Settings) -> list[str]:
     """What a CSV file calls each training row: its image file, or its position in the data."""
-    if train.files is not None:
-        return [Path(file).relative_to(settings.dataset).as_posix() for file in train.files]
+    if settings.data == "folder":
+        return list(np.asarray(train.names))
     assert train.positions is not None
     return list(map(str, train.positions))
 
@@ -70,7 +70,7 @@ def _key(row_name: str) -> str:
 def _from_partitioner(partitioner: Any, train: Split) -> list[list[int]]:
     import datasets
 
-    columns = {"label": train.labels, "site": train.sites, "patient": train.patients}
+    columns = {"label": train.classes, "site": train.sites, "patient": train.patients}
     table = {name: values for name, values in columns.items() if values is not None}
     partitioner = copy.deepcopy(partitioner)  # each takes a data set only once
     partitioner.dataset = datasets.Dataset.from_dict({ROW: range(len(train.labels)), **table})

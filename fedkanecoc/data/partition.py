@@ -25,7 +25,7 @@ def make_shards(train: Split, settings: Settings) -> list[np.ndarray]:
         return rows_by_owner(train.sites)
     patients = train.patients if settings.split_by == "group" else None
     groups = np.arange(len(train.labels)) if patients is None else link(patients)
-    labels = train.labels[representatives(groups, train.labels)]
+    labels = train.classes[representatives(groups, train.classes)]
     if settings.clients > len(labels):
         raise RunError(
             f"clients: {settings.clients} is more than the {len(labels)} training "

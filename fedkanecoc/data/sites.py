@@ -43,7 +43,7 @@ def deal(dataset: Dataset, settings: Settings) -> list[Site]:
     held_out = []
     for name, split in {"val": dataset.val, "test": dataset.test}.items():
         rng = generator(settings.seed, f"{name} shares")
-        held_out.append(_drawn_like(shards, dataset.train.labels, split, rng))
+        held_out.append(_drawn_like(shards, dataset.train.classes, split, rng))
     rows = zip(names, range(len(names)), shards, *held_out, strict=True)
     return [Site(*parts) for parts in rows]
 
@@ -64,7 +64,7 @@ def _drawn_like(
     """Each client gets the share of a class's rows that it has of that class's training rows. A
     patient's rows stay together."""
     groups = np.arange(len(split.labels)) if split.patients is None else link(split.patients)
-    labels = split.labels[representatives(groups, split.labels)]
+    labels = split.classes[representatives(groups, split.classes)]
     classes = max(train_labels.max(), labels.max()) + 1
     counts = np.stack([np.bincount(train_labels[rows], minlength=classes) for rows in shards])
 

@@ -11,7 +11,9 @@ import numpy as np
 from fedkanecoc.catalogue import fetch, file_of, known_schema
 from fedkanecoc.data.archives import read_archive, read_archive_sites
 from fedkanecoc.data.arrays import read_objects
+from fedkanecoc.data.findings import are_one_hot
 from fedkanecoc.data.folders import read_folder
+from fedkanecoc.data.images import usual_shape
 from fedkanecoc.data.names import MAX_CLASSES, distinct, is_one_of, numbered
 from fedkanecoc.data.splits import Split
 from fedkanecoc.data.tables.labelled import read_labelled_table, sites_and_splits
@@ -19,6 +21,8 @@ from fedkanecoc.errors import RunError
 from fedkanecoc.schema import Schema
 from fedkanecoc.settings import Settings
 from fedkanecoc.settings.files import table_files
+
+MOST_VOXELS_A_SIDE = 128
 
 
 class Source(NamedTuple):
@@ -61,30 +65,33 @@ def read_source(settings: Settings, like: Schema | None, may_add_classes: bool =
         check_kind(settings.data == "table", like)
     if settings.data == "python":
         splits, schema = read_objects(settings, like)
-        is_square = len(schema.shape) > 1 and schema.shape[0] == schema.shape[1]
-        schema = replace(schema, can_turn=settings.turnable and is_square)
+        schema = replace(schema, can_turn=_can_turn(schema, settings))
         if like and schema.columns != like.columns:
             raise RunError(f"the model takes {', '.join(like.columns) or 'images'}")
     elif not path:
         splits = _digits()
         schema = Schema((8, 8, 1), (), value_range=(0, 16), split_seed=settings.split_seed)
-    elif settings.data == "table":
+    elif settings.data in ("table", "list"):
         label = settings.label_column or (like and like.label_column) or "label"
         splits, schema, left_out = read_labelled_table(path, settings, label, like)
+        if settings.data == "list":
+            schema = _of_files(splits, settings, schema, like)
     elif settings.data == "folder":
         splits = read_folder(path, settings.layout, like.class_names if like else ())
-        shape = settings.image_size, settings.image_size, 3
-        schema = Schema(shape, (), crop=(settings.crop, settings.crop), can_turn=settings.turnable)
-        schema = replace(schema, site_crops=_checked_crops(settings, splits) if not like else ())
+        schema = _of_files(splits, settings, Schema((), ()), like)
     else:
         splits = read_archive(path)
-        height, width, _ = shape = next(iter(splits.values())).examples.shape[1:]
+        shape = next(iter(splits.values())).examples.shape[1:]
         schema = known_schema(path, shape) or Schema(shape, ())
-        can_turn = (schema.can_turn or settings.turnable) and height == width
-        schema = replace(schema, can_turn=can_turn)
+        schema = replace(schema, can_turn=_can_turn(schema, settings))
+
+    if all(split.labels.ndim == 2 for split in splits.values()):
+        splits, schema = _with_findings(splits, schema, like, settings)
+    elif (like and like.is_multi_label) or any(s.labels.ndim == 2 for s in splits.values()):
+        raise RunError("each of its splits should have a row of findings for each example")
     schema = like or replace(schema, class_names=schema.class_names or _classes(splits))
     by_number = settings.data in ("medmnist", "npz", "python")  # elsewhere numbers may start at 1
-    if like and may_add_classes:
+    if like and may_add_classes and not like.is_multi_label:
         new = [
             name for name in _classes(splits) if not is_one_of(name, like.class_names, by_number)
         ]
@@ -94,7 +101,9 @@ def read_source(settings: Settings, like: Schema | None, may_add_classes: bool =
         names = split.names
         if names is None:
             names = np.array([f"{name}:{position}" for position in positions], object)
-        labels = numbered(split.labels, schema.class_names, by_number)
+        labels = split.labels
+        if not schema.is_multi_label:
+            labels = numbered(labels, schema.class_names, by_number)
         splits[name] = replace(split, labels=labels, positions=positions, names=names)
     return Source(splits, schema, left_out)
 
@@ -102,7 +111,7 @@ def read_source(settings: Settings, like: Schema | None, may_add_classes: bool =
 def has_sites(settings: Settings) -> bool:
     """Whether a folder, an npz file or a Python object has several. It decodes no image file."""
     path = Path(settings.dataset)
-    if settings.data == "table":
+    if settings.data in ("table", "list"):
         return bool(sites_and_splits([file.name for file in table_files(path)])[0])
     if settings.data != "python" and not path.exists():
         return False
@@ -115,6 +124,20 @@ def has_sites(settings: Settings) -> bool:
         else:
             sites = next(iter(read_folder(path, settings.layout, ()).values())).sites
     return sites is not None and len(distinct(sites)) > 1
+
+
+def usual_image_shape(settings: Settings) -> tuple[int, ...] | None:
+    """Of the files of a folder or a list, apart from the test split's, once they are cropped."""
+    path = Path(settings.dataset)
+    if not (settings.has_image_files and path.exists()):
+        return None
+    with naming(path):
+        if settings.data == "list":
+            splits = read_labelled_table(path, settings, settings.label_column or "label").splits
+        else:
+            splits = read_folder(path, settings.layout, ())
+        shape = usual_shape(next(iter(splits.values())).examples)
+    return tuple(min(side, settings.crop or side) for side in shape)
 
 
 @contextmanager
@@ -141,6 +164,50 @@ def _classes(splits: Mapping[str, Split]) -> tuple[str, ...]:
             f"its {len(labels):,} rows have {len(names)} labels, so those are no classes"
         )
     return names
+
+
+def _of_files(
+    splits: Mapping[str, Split], settings: Settings, schema: Schema, like: Schema | None
+) -> Schema:
+    if like:
+        return schema
+    first = next(iter(splits.values())).examples[:1]
+    is_volume = len(usual_shape(first)) == 3
+    if is_volume and settings.image_size > MOST_VOXELS_A_SIDE:
+        raise RunError(f"its volumes can have an image-size of at most {MOST_VOXELS_A_SIDE}")
+    if is_volume and (settings.crop or settings.site_crops):
+        raise RunError("its volumes cannot be cropped")
+    side, crops = settings.image_size, _checked_crops(settings, splits)
+    schema = replace(schema, shape=(side, side, side, 1) if is_volume else (side, side, 3))
+    schema = replace(schema, crop=(settings.crop, settings.crop), site_crops=crops)
+    return replace(schema, can_turn=_can_turn(schema, settings))
+
+
+def _can_turn(schema: Schema, settings: Settings) -> bool:
+    is_square = not schema.columns and len(set(schema.shape[:-1])) == 1
+    return is_square and (schema.can_turn or settings.turnable == "true")
+
+
+def _with_findings(
+    splits: dict[str, Split], schema: Schema, like: Schema | None, settings: Settings
+) -> tuple[dict[str, Split], Schema]:
+    """An array in which every row has exactly one finding is one of classes."""
+    counts = {split.labels.shape[1] for split in splits.values()}
+    if len(counts) > 1 or max(counts) > MAX_CLASSES:
+        raise RunError(f"its splits should have the same findings, and at most {MAX_CLASSES}")
+    is_array = settings.data not in ("table", "list")
+    is_one_hot = is_array and all(are_one_hot(split.labels) for split in splits.values())
+    if is_one_hot and not (like and like.is_multi_label):
+        return {
+            k: replace(s, labels=s.labels.argmax(axis=1).astype(str)) for k, s in splits.items()
+        }, schema
+
+    names = schema.class_names or tuple(map(str, range(max(counts))))
+    if len(names) != max(counts) or (
+        like and (not like.is_multi_label or len(like.class_names) != len(names))
+    ):
+        raise RunError(f"its {max(counts)} findings are not those of the model or the set")
+    return splits, replace(schema, class_names=names, is_multi_label=True)
 
 
 def _checked_crops(settings: Settings, splits: Mapping[str, Split]) -> tuple[tuple[str, int], ...]:

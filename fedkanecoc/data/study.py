@@ -8,6 +8,7 @@ import numpy as np
 
 from fedkanecoc.catalogue import schema_for
 from fedkanecoc.data.datasets import Dataset, load_dataset
+from fedkanecoc.data.lists import with_image_column
 from fedkanecoc.data.names import plain
 from fedkanecoc.data.partition import make_shards
 from fedkanecoc.data.sites import Site, deal
@@ -88,9 +89,14 @@ def _load_base(settings: Settings, like: Schema | None) -> Dataset:
 def _with_site(study: Study, name: str, path: str, settings: Settings) -> Study:
     if plain(name) in (plain(site.name) for site in study.sites):
         raise RunError(f"added-sites: there already is a site {name!r}.")
-    dataset, own = study.dataset, {"dataset": path, "site_column": "", "layout": "auto"}
+    dataset, own = (
+        study.dataset,
+        {"dataset": path, "site_column": "", "layout": "auto", "image_column": ""},
+    )
     like = schema_for(Path(path), dataset.schema.at_site(name))
-    added = load_dataset(settings.model_copy(update=own), like, may_add_classes=True)
+    added = load_dataset(
+        with_image_column(settings.model_copy(update=own)), like, may_add_classes=True
+    )
 
     before, after = _splits(dataset), _splits(added)
     rows = (len(before[s].labels) + np.arange(len(after[s].labels)) for s in SPLITS)
@@ -104,13 +110,14 @@ def _with_site(study: Study, name: str, path: str, settings: Settings) -> Study:
 def _shifted(study: Study, strength: float, seed: int) -> Study:
     from fedkanecoc.data.distortions import shifted
 
+    if study.dataset.schema.is_volume:
+        raise RunError("feature-shift: it is for 2D images.")
     splits = _splits(study.dataset)
     for name, split in splits.items():
-        images = split.examples.copy()
+        owners = np.zeros(len(split.labels), int)
         for site in study.sites:
-            rows = getattr(site, name)
-            images[rows] = shifted(images[rows], strength, seed, site.number)
-        splits[name] = replace(split, examples=images)
+            owners[getattr(site, name)] = site.number
+        splits[name] = replace(split, examples=shifted(split.examples, owners, strength, seed))
     return replace(study, dataset=_with_splits(study.dataset, splits))
 
 

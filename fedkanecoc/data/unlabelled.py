@@ -10,6 +10,7 @@ from fedkanecoc.catalogue import schema_for
 from fedkanecoc.data.archives import read_archive_images
 from fedkanecoc.data.folders import find_images
 from fedkanecoc.data.images import framings, join_framings
+from fedkanecoc.data.lists import image_column, listed_files
 from fedkanecoc.data.sources import check_kind, naming
 from fedkanecoc.data.tables.columns import read_like, required_columns
 from fedkanecoc.data.tables.table import Table
@@ -33,6 +34,9 @@ def _parts(paths: Sequence[Path], schema: Schema) -> Iterator[tuple[list[str], n
         files: list[str] = []  # gathered, so that they are decoded side by side
         for path in group:
             with naming(path):
+                if kind == "table" and not schema.columns:
+                    files += _listed(path)
+                    continue
                 check_kind(kind == "table", schema)
                 if kind == "table":
                     table = Table.read(path, required_columns(schema), likely=schema.columns)
@@ -47,3 +51,13 @@ def _parts(paths: Sequence[Path], schema: Schema) -> Iterator[tuple[list[str], n
         if files:
             with naming("the inputs"):
                 yield files, framings(np.array(files, object), schema)
+
+
+def _listed(path: Path) -> list[str]:
+    table = Table.read(path, [])
+    column = image_column(table, path)
+    if not column:
+        raise RunError("the model takes images, and no column names image files that are there")
+    files = listed_files(table, column, path)
+    table.faults.check()
+    return files.tolist()

@@ -1,5 +1,7 @@
 """The filter bank: a frozen stage that all bits share."""
 
+from math import prod
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -18,16 +20,20 @@ class FilterBank(FeatureStage):
     """A filter is a random mix of a few local maps, cut off at a random level. A feature is the
     root of its mean response in a zone of the image. A `symmetric` bank gives the same features
     for all flips and quarter turns. `draw` and then `standardise` fit it, from sums alone.
+    Images are shrunk to `largest_side` first, if that is not 0.
     """
 
     mix: Tensor  # filters x maps
     level: Tensor
 
-    def __init__(self, shape: tuple[int, ...], count: int, symmetric: bool) -> None:
+    def __init__(
+        self, shape: tuple[int, ...], count: int, symmetric: bool, largest_side: int = 0
+    ) -> None:
         super().__init__(count, torch.float32)
-        self.shape, self.symmetric = shape, symmetric
-        filters = -(-count // len(_zones(shape[0], shape[1], symmetric)))
-        maps = count_maps(shape[-1], symmetric)
+        self.size = tuple(min(side, largest_side or side) for side in shape[:-1])
+        self.symmetric = symmetric
+        filters = -(-count // len(_zones(self.size, symmetric)))
+        maps = count_maps(shape, symmetric)
         self.register_buffer("mix", torch.zeros(filters, maps))
         self.register_buffer("level", torch.zeros(filters))
 
@@ -46,13 +52,16 @@ class FilterBank(FeatureStage):
         return _LEAST_SPREAD
 
     def passes(self, images: Tensor) -> tuple[Tensor, ...]:
-        return images.split(_PIXELS_PER_PASS // (self.shape[0] * self.shape[1]) + 1)
+        return images.split(_PIXELS_PER_PASS // prod(self.size) + 1)
+
+    def maps(self, images: Tensor) -> Tensor:
+        return local_maps(images, self.symmetric, self.size)
 
     def measure(self, images: Tensor) -> Tensor:
-        maps = local_maps(images, self.symmetric)
+        maps = self.maps(images)
         compiled = maps.is_cpu and not torch.compiler.is_exporting()
         respond = self._compiled_responses if compiled else self._responses
-        zones = _zones(self.shape[0], self.shape[1], self.symmetric)
+        zones = _zones(self.size, self.symmetric)
         means = [respond(maps.index_select(2, zone.to(maps.device))) for zone in zones]
         return torch.stack(means, dim=2).flatten(1)[:, : self.count].sqrt()
 
@@ -73,10 +82,12 @@ class FilterBank(FeatureStage):
 
 
 @cached_tensors
-def _zones(height: int, width: int, symmetric: bool) -> list[Tensor]:
-    """The pixels of a central disc, and of the rest, whole or in quarters."""
-    y, x = np.meshgrid(*(np.arange(1 - n, n, 2) / n for n in (height, width)), indexing="ij")
-    disc = x * x + y * y < 0.25
-    quarters = [~disc & a & b for a in (y < 0, y >= 0) for b in (x < 0, x >= 0)]
-    zones = [disc, ~disc] if symmetric else [disc, *quarters]
+def _zones(size: tuple[int, ...], symmetric: bool) -> list[Tensor]:
+    """The pixels of a central disc or ball, and of the rest: whole, or an image's in quarters."""
+    places = np.meshgrid(*(np.arange(1 - n, n, 2) / n for n in size), indexing="ij")
+    centre = np.square(places).sum(axis=0) < 0.25
+    zones = [centre, ~centre]
+    if len(size) == 2 and not symmetric:
+        y, x = places
+        zones[1:] = [~centre & a & b for a in (y < 0, y >= 0) for b in (x < 0, x >= 0)]
     return [torch.from_numpy(np.flatnonzero(zone)) for zone in zones]

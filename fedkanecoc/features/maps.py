@@ -14,20 +14,26 @@ _SHADE_BLURS, _SHAPE_BLURS = (0, 0.8, 2), (0, 1.5)
 # JPEG keeps colour at half the resolution. Anything finer in such files is an artefact, which a
 # model would learn and then miss in images straight from a camera.
 _COLOUR_BLURS = (2, 2.8)
+_VOLUME_SHADE_BLURS, _VOLUME_SHAPE_BLURS = (0, 0.8, 2, 4), (0.8, 1.5, 3)
 _FLAT = 1e-4  # a squared slope below this has no direction to speak of
 
 
 @cached_tensors
-def count_maps(channels: int, symmetric: bool) -> int:
-    return local_maps(torch.zeros(1, 1, 1, channels, device="cpu"), symmetric).shape[1]
+def count_maps(shape: tuple[int, ...], symmetric: bool) -> int:
+    least = torch.zeros(1, *[1] * (len(shape) - 1), shape[-1], device="cpu")
+    return local_maps(least, symmetric).shape[1]
 
 
-def local_maps(images: Tensor, symmetric: bool) -> Tensor:
-    """From 8-bit rows x height x width x channels to rows x maps x pixels.
+def local_maps(images: Tensor, symmetric: bool, size: tuple[int, ...] = ()) -> Tensor:
+    """From 8-bit rows x height x width x channels to rows x maps x pixels, at `size` if one is
+    given. A volume has its depth first.
 
     `symmetric` maps flip and turn with the image, and are otherwise unchanged by that.
     """
-    x = images.permute(0, 3, 1, 2) / 255
+    x = images.movedim(-1, 1) / 255
+    x = resized(x, size) if size else x
+    if x.ndim == 5:
+        return _volume_maps(x, symmetric).flatten(2)
     channels = x.shape[1]
     luma = x.new_tensor(_LUMA if channels == 3 else [1 / channels] * channels)
     shade = (x * luma.view(-1, 1, 1)).sum(1, keepdim=True)
@@ -37,6 +43,42 @@ def local_maps(images: Tensor, symmetric: bool) -> Tensor:
     for blur in _SHAPE_BLURS:
         maps += _shape(_blurred(shade, blur), symmetric)
     return torch.cat(maps, dim=1).flatten(2)
+
+
+def resized(x: Tensor, size: tuple[int, ...]) -> Tensor:
+    """Along its last axes, by linear interpolation that averages where it shrinks."""
+    if tuple(x.shape[-len(size) :]) == size:
+        return x
+    for length in size:
+        x = x.movedim(-len(size), -1)
+        x = x @ _resizing(x.shape[-1], length, x.device).T
+    return x
+
+
+def _volume_maps(x: Tensor, symmetric: bool) -> Tensor:
+    """Shades; and derivatives, or the slope's size and three curvatures without a direction."""
+    maps = [_blurred(x, blur) for blur in _VOLUME_SHADE_BLURS]
+    for blur in _VOLUME_SHAPE_BLURS:
+        smooth = _blurred(x, blur)
+        slopes = [_derivative(smooth, axis) for axis in (2, 3, 4)]
+        bends = {(a, b): _derivative(slopes[a], 2 + b) for a in range(3) for b in range(a, 3)}
+        straight = [bends[axis, axis] for axis in range(3)]
+        if not symmetric:
+            maps += slopes + straight
+            continue
+        squared = torch.stack(slopes).square().sum(0)
+        mean_bend, size, across = torch.stack(straight).sum(0), x * 0, x * 0
+        for (a, b), bend in bends.items():
+            times = 1 if a == b else 2
+            size, across = size + times * bend * bend, across + times * slopes[a] * slopes[b] * bend
+        maps += [squared.sqrt(), mean_bend, size.sqrt(), mean_bend - across / (squared + _FLAT)]
+    return torch.cat(maps, dim=1)
+
+
+def _derivative(x: Tensor, axis: int) -> Tensor:
+    length = x.shape[axis]
+    padded = torch.cat([x.narrow(axis, 0, 1), x, x.narrow(axis, length - 1, 1)], axis)
+    return (padded.narrow(axis, 2, length) - padded.narrow(axis, 0, length)) / 2
 
 
 def _shape(shade: Tensor, symmetric: bool) -> list[Tensor]:
@@ -59,6 +101,8 @@ def _shape(shade: Tensor, symmetric: bool) -> list[Tensor]:
 def _blurred(x: Tensor, blur: float) -> Tensor:
     if not blur:
         return x
+    if x.ndim == 5:
+        x = (x.movedim(2, -1) @ _gaussian(x.shape[2], blur, x.device).T).movedim(-1, 2)
     down, across = (_gaussian(side, blur, x.device) for side in x.shape[-2:])
     return down @ x @ across.T
 
@@ -68,4 +112,12 @@ def _gaussian(side: int, blur: float, device: torch.device) -> Tensor:
     places = torch.arange(side, device=device) / (blur * max(1, side / 28))
     distances = (places.unsqueeze(1) - places).abs()
     weights = (-distances.square() / 2).exp() * (distances < 5)  # the rest would be denormals
+    return weights / weights.sum(1, keepdim=True)
+
+
+@cached_tensors
+def _resizing(length: int, new_length: int, device: torch.device) -> Tensor:
+    scale = length / new_length
+    centres = (torch.arange(new_length, device=device).unsqueeze(1) + 0.5) * scale - 0.5
+    weights = (1 - (torch.arange(length, device=device) - centres).abs() / max(scale, 1)).clamp(0)
     return weights / weights.sum(1, keepdim=True)

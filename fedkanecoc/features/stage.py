@@ -40,8 +40,10 @@ class FeatureStage(nn.Module):
 
     def forward(self, examples: Tensor) -> Tensor:
         passes = (examples,) if torch.compiler.is_exporting() else self.passes(examples)
-        levels = (self.to_levels(self.measure(batch)).clamp(0, 255) for batch in passes)
-        return torch.cat([batch.to(torch.uint8) for batch in levels])
+        return torch.cat([self.in_eight_bits(self.measure(batch)) for batch in passes])
+
+    def in_eight_bits(self, features: Tensor) -> Tensor:
+        return self.to_levels(features).clamp(0, 255).to(torch.uint8)
 
     def to_levels(self, features: Tensor) -> Tensor:
         """The grid runs from level 0 to 255, and these may lie beyond it."""
@@ -54,6 +56,10 @@ class FeatureStage(nn.Module):
             + places.astype(float) * float(self.spread[feature]) * _REACH
         )
 
-    def fingerprint(self) -> bytes:
-        numbers = torch.cat([buffer.flatten() for buffer in self.buffers()])
-        return hashlib.sha256(numbers.cpu().numpy().tobytes()).digest()
+    def fingerprint(self, with_grid: bool = True) -> bytes:
+        """Of what it gives, or without the grid, of what it measures."""
+        digest = hashlib.sha256(str(self.count).encode())
+        for name, buffer in self.named_buffers():
+            if with_grid or name not in ("centre", "spread"):
+                digest.update(buffer.numpy(force=True).tobytes())
+        return digest.digest()

@@ -45,6 +45,6 @@ class PooledRows(Federation):
     def inputs(self, model: Model) -> Tensor:
         """What the model's network reads, of all rows."""
         if not model.features:
-            return torch.as_tensor(self.examples, device=model.device)
+            return torch.as_tensor(np.asarray(self.examples), device=model.device)
         with threads(self.workers) as pool:
             return torch.cat(list(pool.map(lambda rows: rows.inputs(model), self.pieces)))

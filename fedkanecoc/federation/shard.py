@@ -1,18 +1,21 @@
 """The labelled rows that one client holds."""
 
 from collections.abc import Iterator
+from concurrent.futures import Executor
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from fedkanecoc.data.distortions import jittered
+from fedkanecoc.data.on_disk import Examples, rows_per_piece
+from fedkanecoc.data.splits import count_labels
 from fedkanecoc.features.stage import FeatureStage
 from fedkanecoc.models.model import Model
 from fedkanecoc.models.readings import Reading
 from fedkanecoc.schema import Schema
 
-_BYTES_PER_PIECE = 2**22
+_ROWS_PER_PASS = 1024
 
 
 class Shard:
@@ -20,14 +23,14 @@ class Shard:
 
     Args:
         examples: 8-bit images as rows x height x width x channels, or a table's float64 rows.
-        labels: Their class numbers.
+        labels: Their class numbers, or rows x findings.
         rows: The numbers of the rows that belong to the shard. By default, all.
         groups: A number for each example, which a patient's share. By default, its own.
     """
 
     def __init__(
         self,
-        examples: np.ndarray,
+        examples: Examples,
         labels: np.ndarray,
         rows: np.ndarray | None = None,
         groups: np.ndarray | None = None,
@@ -36,17 +39,19 @@ class Shard:
         self.labels = labels[self._rows]
         self.groups = self._rows if groups is None else groups[self._rows]
         self._kept: dict[tuple[bytes, torch.device], Tensor] = {}
+        self._measured: dict[tuple[bytes, torch.device], Tensor] = {}
 
     @classmethod
     def empty(cls, schema: Schema) -> "Shard":
         kind = np.float64 if schema.columns else np.uint8
-        return cls(np.zeros((0, *schema.shape), kind), np.zeros(0, np.int64))
+        of_a_row = (len(schema.class_names),) if schema.is_multi_label else ()
+        return cls(np.zeros((0, *schema.shape), kind), np.zeros((0, *of_a_row), np.int64))
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def class_counts(self, schema: Schema) -> np.ndarray:
-        return np.bincount(self.labels, minlength=len(schema.class_names))
+        return count_labels(self.labels, len(schema.class_names))
 
     def passes(self, stage: FeatureStage) -> Iterator[Tensor]:
         """The examples, in pieces of the size that this stage measures at a time."""
@@ -54,24 +59,39 @@ class Shard:
             yield from stage.passes(examples)
 
     def examples(self, device: torch.device) -> Iterator[Tensor]:
-        pieces = len(self._rows) * self._examples[:1].nbytes // _BYTES_PER_PIECE + 1
-        for rows in np.array_split(self._rows, pieces):
-            yield torch.as_tensor(self._examples[rows], device=device)
+        return (self._piece(rows, device) for rows in self._rows_by_piece())
 
-    def all_examples(self) -> np.ndarray:
+    def all_examples(self) -> Examples:
         is_whole = np.array_equal(self._rows, np.arange(len(self._examples)))
         return self._examples if is_whole else self._examples[self._rows]
 
-    def inputs(self, model: Model) -> Tensor:
+    def measure(self, stage: FeatureStage) -> Tensor:
+        """Its features before they are put on the grid. They are kept until `inputs` does that."""
+        measured = torch.cat([stage.measure(examples) for examples in self.passes(stage)])
+        self._measured = {(stage.fingerprint(with_grid=False), measured.device): measured}
+        return measured
+
+    def inputs(self, model: Model, pool: Executor | None = None) -> Tensor:
         """What the model's network reads, on its device. They are kept until the features change,
         except for pixels on a CPU, which would only be a second copy."""
         features, device = model.features, model.device
         if not features and device.type == "cpu":
-            return torch.from_numpy(self._examples[self._rows]).flatten(1)
+            return self._piece(self._rows, device).flatten(1)
+
         key = (features.fingerprint() if features else b"", device)
-        if key not in self._kept:
-            pieces = [model.prepare(examples) for examples in self.examples(device)]
-            self._kept = {key: torch.cat(pieces)}
+        if key in self._kept:
+            return self._kept[key]
+
+        measured, self._measured = self._measured, {}
+        known = measured.get((features.fingerprint(with_grid=False), device)) if features else None
+        if features and known is not None:
+            pieces = [features.in_eight_bits(part) for part in known.split(_ROWS_PER_PASS)]
+        else:
+            apply = pool.map if pool else map
+            pieces = list(
+                apply(lambda rows: model.prepare(self._piece(rows, device)), self._rows_by_piece())
+            )
+        self._kept = {key: torch.cat(pieces)}
         return self._kept[key]
 
     def jittered_inputs(self, model: Model, copy: int) -> Tensor:
@@ -84,3 +104,10 @@ class Shard:
         examples, inputs = self.all_examples(), self.inputs(model)
         unfamiliar = model.distances(examples, inputs) > model.distance_limit
         return Reading(examples, model.logits_of(inputs), unfamiliar, doubtful=unfamiliar)
+
+    def _rows_by_piece(self) -> list[np.ndarray]:
+        size = rows_per_piece(self._examples.shape[1:], self._examples.dtype)
+        return np.array_split(self._rows, len(self._rows) // size + 1)
+
+    def _piece(self, rows: np.ndarray, device: torch.device) -> Tensor:
+        return torch.as_tensor(np.asarray(self._examples[rows]), device=device)

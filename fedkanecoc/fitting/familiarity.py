@@ -8,13 +8,13 @@ import torch
 from fedkanecoc.federation.base import Federation
 from fedkanecoc.federation.pooled import PooledRows
 from fedkanecoc.federation.shard import Shard
-from fedkanecoc.fitting.start import fit_filters
+from fedkanecoc.fitting.features import fit_features
 from fedkanecoc.models.classifier import Classifier
 from fedkanecoc.models.familiarity import MOST_TRAITS, Familiarity
 from fedkanecoc.models.model import Model
 from fedkanecoc.models.spec import ModelSpec
 from fedkanecoc.queries.evaluation import DISTANCES, distance_counts
-from fedkanecoc.queries.moments import CountClasses, MeasureTraits
+from fedkanecoc.queries.moments import MeasureTraits
 from fedkanecoc.seeds import generator
 
 _FAMILIAR_SHARE = 0.99  # of the held-out rows
@@ -32,12 +32,12 @@ def fit_familiarity(model: Model, federation: Federation) -> None:
             kan="linear",
             hidden=(),
             feature_count=MOST_TRAITS,
+            filter_side=model.spec.filter_side,
             symmetric=model.spec.symmetric,
         )
         measurer = Classifier(spec, None).to(model.device)
         measurer.features = familiarity.filters
-        classes = federation.total(CountClasses(), measurer)
-        fit_filters(measurer, federation, classes, generator(0, "filters"))
+        fit_features(measurer, federation, generator(0, "filters"))
     familiarity.fit(federation.total(MeasureTraits(), measurer).products)
     model.spec, model.familiarity = replace(model.spec, has_familiarity=True), familiarity
 
@@ -57,6 +57,8 @@ def fit_familiarity_alone(model: Model, examples: np.ndarray) -> None:
     """Both steps from one set of rows, of which some are held out."""
     labels = np.zeros(len(examples), np.int64)
     held_out = np.arange(len(examples))[::_HELD_OUT_EVERY]
-    fitted = np.delete(examples, held_out, axis=0) if len(examples) > 1 else examples
+    fitted = (
+        examples[np.arange(len(examples)) % _HELD_OUT_EVERY > 0] if len(examples) > 1 else examples
+    )
     fit_familiarity(model, PooledRows(fitted, labels[: len(fitted)]))
     set_limit(model, distance_counts(model, Shard(examples, labels, held_out)))

@@ -4,19 +4,18 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from fedkanecoc.features.columns import Columns
-from fedkanecoc.features.filters import FilterBank
 from fedkanecoc.federation.base import Federation
-from fedkanecoc.fitting.quantiles import EXACT, place_knots
-from fedkanecoc.fitting.ridge import Fit, solve
+from fedkanecoc.fitting.features import fit_features
+from fedkanecoc.fitting.findings import on_known_rows
+from fedkanecoc.fitting.ridge import Fit, Penalties, Solver, solve
 from fedkanecoc.fitting.step_sizes import StepSizes
+from fedkanecoc.fitting.symmetry import make_symmetric, prefers_symmetry
 from fedkanecoc.models.design import Design
 from fedkanecoc.models.model import Model
-from fedkanecoc.queries.moments import ClassCounts, CountClasses, CountColumnValues, MeasureFeatures
+from fedkanecoc.queries.moments import ClassCounts, CountClasses
 from fedkanecoc.queries.normal_equations import SumNormalEquations
 from fedkanecoc.seeds import generator
 from fedkanecoc.tensors import Tensors
@@ -31,15 +30,34 @@ class Start(NamedTuple):
     class_weights: tuple[float, ...] = ()  # of a row of each class; over all rows they average 1
     error: float | None = None  # of the closed form
     step_sizes: StepSizes | None = None  # that suit the closed form
+    prevalence: tuple[float, ...] = ()  # of each finding, in place of class weights
+    penalties: tuple[float, ...] = ()  # of the closed form
+    is_symmetric: bool = False
 
     def to_tensors(self) -> dict[str, Tensor]:
-        numbers = {"class_weights": self.class_weights, "step_sizes": self.step_sizes}
+        numbers = self._asdict() | {"error": (), "is_symmetric": (1,) * self.is_symmetric}
         return {k: torch.tensor(v, dtype=torch.float64) for k, v in numbers.items() if v}
 
     @classmethod
     def from_tensors(cls, tensors: Tensors) -> "Start":
-        step_sizes = StepSizes(*tensors["step_sizes"].tolist()) if "step_sizes" in tensors else None
-        return cls(tuple(tensors["class_weights"].tolist()), step_sizes=step_sizes)
+        def numbers(name: str) -> tuple[float, ...]:
+            return tuple(tensors[name].tolist()) if name in tensors else ()
+
+        return cls(
+            numbers("class_weights"),
+            step_sizes=StepSizes(*numbers("step_sizes")) if "step_sizes" in tensors else None,
+            prevalence=numbers("prevalence"),
+            penalties=numbers("penalties"),
+            is_symmetric="is_symmetric" in tensors,
+        )
+
+    def restore(self, model: Model) -> None:
+        """Give an unfitted model the shape and the notes that the fit gave it."""
+        if self.is_symmetric and not model.spec.symmetric:
+            make_symmetric(model)
+        if self.penalties:
+            kept = self.prevalence or self.class_weights
+            model.spec = replace(model.spec, class_weights=kept, penalties=self.penalties)
 
 
 def fit_start(
@@ -50,43 +68,68 @@ def fit_start(
     balance_classes: bool,
     seed: int = 0,
     jitter: int = 0,
+    try_symmetry: bool = False,
     keep_features: bool = False,
     size_steps: Callable[[Fit], StepSizes] | None = None,
 ) -> Start:
     """Fit the model's features, if it has any, and with `closed_form` its weights too, in place.
 
-    With `keep_features`, a closed form also keeps the model's class weights. So each client's sums
-    are what they were, whoever else takes part.
+    With `keep_features`, a closed form also keeps the model's class weights and penalties. So each
+    client's sums are what they were, whoever else takes part.
     """
-    fits_filters = isinstance(model.features, FilterBank) and not keep_features
-    kept = model.spec.class_weights if keep_features and closed_form else ()
-    weights = torch.ones(len(model.spec.class_names), dtype=torch.float64)
-    if balance_classes and len(kept) == len(weights):
-        weights = weights.new_tensor(kept)
-    elif balance_classes or fits_filters:
-        classes = federation.total(CountClasses(with_maps=fits_filters), model)
-        if balance_classes:
-            weights = _balancing_weights(classes.counts, kept)
-        if fits_filters:
-            fit_filters(model, federation, classes, generator(seed, "filters"))
-
-    if isinstance(model.features, Columns) and not keep_features:
-
-        def count(edges: Tensor) -> tuple[Tensor, float]:
-            return federation.total(CountColumnValues(edges), model).counts, 0
-
-        place_knots(model.features, count, EXACT)
-    if not closed_form:
-        return Start(tuple(weights.tolist()))
-
-    model.spec = replace(model.spec, class_weights=tuple(weights.tolist()))
-    fit = solve(
-        federation.total(SumNormalEquations(weights, 0 if model.spec.columns else jitter), model)
+    spec, is_multi_label = model.spec, model.spec.is_multi_label
+    kept = spec.class_weights if keep_features and closed_form else ()
+    tries_symmetry = (
+        try_symmetry and bool(model.filter_bank) and not (spec.symmetric or keep_features)
     )
-    # Under the assumptions of linear discriminant analysis, this makes the logits log-odds.
-    confidence = 2 / max(1 - fit.explained, 2 / _MOST_CONFIDENCE)
-    set_class_fits(model, Design(model), torch.tensor(fit.coefficients), confidence)
-    return Start(tuple(weights.tolist()), fit.error, size_steps(fit) if size_steps else None)
+
+    # The weight of a row of each class, or the prevalence of each finding.
+    by_class, classes = torch.ones(len(spec.class_names), dtype=torch.float64), None
+    with_maps = not (keep_features or tries_symmetry)
+    if is_multi_label or (balance_classes and len(kept) < len(by_class)):
+        classes = federation.total(CountClasses(with_maps), model)
+        by_class = (
+            _prevalence(classes) if is_multi_label else _balancing_weights(classes.counts, kept)
+        )
+    if len(kept) == len(by_class) and (is_multi_label or balance_classes):
+        by_class = by_class.new_tensor(kept)
+
+    if tries_symmetry and prefers_symmetry(model, federation, by_class):
+        make_symmetric(model)
+    if not keep_features:
+        fit_features(model, federation, generator(seed, "filters"), classes if with_maps else None)
+
+    numbers = tuple(by_class.tolist())
+    start = Start(prevalence=numbers) if is_multi_label else Start(numbers)
+    start = start._replace(is_symmetric=model.spec.symmetric)
+    if not closed_form:
+        return start
+
+    design, copies = Design(model), jitter if len(spec.shape) == 3 else 0
+    solver = Solver(federation.total(SumNormalEquations(by_class, copies), model), design.is_bend)
+    fit = solve(
+        solver, Penalties(*spec.penalties) if kept and spec.penalties else None, is_multi_label
+    )
+    if classes and is_multi_label:
+        has_gaps = (classes.known < round(solver.weight)).any()
+        scores = on_known_rows(fit, solver, model, federation) if has_gaps else fit.coefficients
+        # From standard scores to log-odds, to first order.
+        scales = (by_class * (1 - by_class)).rsqrt().clamp(max=_MOST_CONFIDENCE).unsqueeze(1)
+        set_class_fits(model, design, torch.tensor(scores) * scales, confidence=1)
+    else:
+        # Under the assumptions of linear discriminant analysis, this makes the logits log-odds.
+        confidence = 2 / max(1 - fit.explained, 2 / _MOST_CONFIDENCE)
+        set_class_fits(model, design, torch.tensor(fit.coefficients), confidence)
+
+    step_sizes = size_steps(fit) if size_steps else None
+    start = start._replace(error=fit.error, step_sizes=step_sizes, penalties=tuple(fit.penalties))
+    start.restore(model)
+    return start
+
+
+def _prevalence(classes: ClassCounts) -> Tensor:
+    """With half a row of each outcome, so that none is 0 or 1."""
+    return (classes.counts + 0.5) / (classes.known + 1)
 
 
 def _balancing_weights(counts: Tensor, kept: tuple[float, ...]) -> Tensor:
@@ -96,18 +139,6 @@ def _balancing_weights(counts: Tensor, kept: tuple[float, ...]) -> Tensor:
         return weights * (counts.sum() / (weights @ counts))
     old = weights.new_tensor(kept)
     return torch.cat([old, weights[len(old) :] * (old / weights[: len(old)]).median()])
-
-
-def fit_filters(
-    model: Model, federation: Federation, classes: ClassCounts, rng: np.random.Generator
-) -> None:
-    assert isinstance(model.features, FilterBank)
-    map_moments = (classes.map_products / classes.map_products[0, 0]).numpy()
-    map_means = map_moments[0, 1:]
-    model.features.draw(map_means, map_moments[1:, 1:] - np.outer(map_means, map_means), rng)
-    moments = federation.total(MeasureFeatures(), model)
-    mean = moments.total / moments.count
-    model.features.standardise(mean, moments.squares / moments.count - mean.square())
 
 
 def set_class_fits(

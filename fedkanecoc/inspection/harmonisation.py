@@ -14,6 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fedkanecoc.data.on_disk import pieces
 from fedkanecoc.errors import RunError
 from fedkanecoc.hardware import standard_torch
 from fedkanecoc.models.model import Model
@@ -28,8 +29,11 @@ _ROWS_PER_PASS = 256
 @standard_torch()
 def harmonised(model: Model, reading: Reading) -> Reading:
     """`reading` is of the images of one site. If there is nothing to change, it comes back."""
-    if model.spec.columns or not model.familiarity:
-        raise RunError("harmonise: it needs a model of images that knows its training rows.")
+    if model.spec.columns or model.spec.is_multi_label or not model.familiarity:
+        raise RunError(
+            "harmonise: it needs a model of images with one class each, which knows its training "
+            "rows."
+        )
     if len(reading.logits) < FEWEST_IMAGES:
         return reading
     inputs = _prepared(model, reading.examples)
@@ -52,8 +56,7 @@ def harmonised_by_site(model: Model, reading: Reading, sites: Collection[np.ndar
 
 
 def _prepared(model: Model, images: np.ndarray) -> Tensor:
-    passes = torch.as_tensor(images, device=model.device).split(_ROWS_PER_PASS)
-    return torch.cat([model.prepare(part) for part in passes])
+    return torch.cat([model.prepare(torch.tensor(x, device=model.device)) for x in pieces(images)])
 
 
 @torch.no_grad()

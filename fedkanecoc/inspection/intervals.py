@@ -83,7 +83,8 @@ def precision_of_mean(values: Sequence[float], known: Sequence[Sequence[float]])
     shares = (np.array(values) * rows + 0.5) / (rows + 1)  # so that a perfect score has a variance
     variances = shares * (1 - shares) / rows
     mean_rows = shares.mean() * (1 - shares.mean()) / variances.sum() * len(rows) ** 2
-    return Precision(mean_rows, variances.sum() ** 2 / np.sum(variances**2 / freedom))
+    satterthwaite = variances.sum() ** 2 / np.sum(variances**2 / freedom)
+    return Precision(mean_rows, max(satterthwaite, len(rows)))  # which a tiny site would drag to 1
 
 
 def _as_one_sample(counts: np.ndarray) -> float:

@@ -18,8 +18,9 @@ def other_scores(
     """Over only the classes that have rows, and without each kind of row that training has `seen`
     in some way. Only those that differ from the scores themselves."""
     others: dict[str, Any] = {}
-    if 1 < len(np.unique(labels)) < probabilities.shape[1]:
-        others["test_of_present_classes"] = score(labels, probabilities, only_present=True)
+    of_present = score(labels, probabilities, only_present=True)
+    if of_present["auc"] is not None and score(labels, probabilities)["auc"] is None:
+        others["test_of_present_classes"] = of_present
     for kind, rows in seen.items():
         if rows.any():
             others[f"test_without_{kind}"] = score(labels[~rows], probabilities[~rows])

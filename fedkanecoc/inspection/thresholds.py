@@ -8,7 +8,7 @@ import numpy as np
 from fedkanecoc.inspection.intervals import intervals
 from fedkanecoc.inspection.site_scores import score_rows
 
-MOST_CLASSES = 20
+MOST_CLASSES = 30
 _POINTS = 200  # of a stored curve
 
 
@@ -25,12 +25,14 @@ def diagnostic_tests(
     (val_labels, of_val), (labels, of_test, groups) = validation, test
     points, lines = {}, {}
     for label, name in enumerate(class_names if len(class_names) <= MOST_CLASSES else ()):
-        is_positive, val_is_positive = labels == label, val_labels == label
-        if is_positive.any() and not is_positive.all():
-            lines[name] = curves(is_positive, of_test[:, label])
-            if val_is_positive.any() and not val_is_positive.all():
-                threshold = choose_threshold(val_is_positive, of_val[:, label], sensitivity)
-                points[name] = operating_point(is_positive, of_test[:, label], threshold, groups)
+        rows, is_positive = _against_the_rest(labels, label)
+        val_rows, val_is_positive = _against_the_rest(val_labels, label)
+        if len(set(is_positive)) == 2:
+            said = of_test[rows, label]
+            lines[name] = curves(is_positive, said)
+            if len(set(val_is_positive)) == 2:
+                threshold = choose_threshold(val_is_positive, of_val[val_rows, label], sensitivity)
+                points[name] = operating_point(is_positive, said, threshold, groups[rows])
     return points, lines
 
 
@@ -72,6 +74,14 @@ def operating_point(
         point[name] = share["scores"]["accuracy"]
         point[f"{name}_interval"] = intervals(share["scores"], share["precisions"])["accuracy"]
     return point
+
+
+def _against_the_rest(labels: np.ndarray, label: int) -> tuple[np.ndarray, np.ndarray]:
+    """The rows for which that class or finding is known, and which of those have it."""
+    if labels.ndim == 1:
+        return np.arange(len(labels)), labels == label
+    rows = np.flatnonzero(labels[:, label] >= 0)
+    return rows, labels[rows, label] == 1
 
 
 def _counts_above(is_positive: np.ndarray, probabilities: np.ndarray) -> tuple[np.ndarray, ...]:

@@ -31,6 +31,8 @@ def verdicts(model: Model, reading: Reading) -> Verdicts:
 
 def referral_threshold(model: Model, share: float) -> float:
     """The confidence below which that share of the validation split fell."""
+    if model.spec.is_multi_label:
+        raise RunError("refer: it is for models that give one class.")
     if not (percentiles := model.spec.confidence_percentiles):
         raise RunError("refer: this model was not calibrated on a validation split.")
     return float(np.interp(share, np.linspace(0, 1, len(percentiles)), percentiles))

@@ -82,6 +82,8 @@ def _convolution(inputs: int, outputs: int, halve: bool = True) -> nn.Module:
 
 
 def _channels(shape: tuple[int, ...], name: str) -> int:
+    if len(shape) == 4:
+        raise RunError(f"{name} reads 2D images; for volumes, use kan, mlp or a module of your own")
     if len(shape) != 3:
         raise RunError(f"{name} reads pixels, and not a table or a filter bank; mlp reads those")
     return shape[0]

@@ -56,11 +56,17 @@ def _as_images(images: np.ndarray, schema: Schema) -> np.ndarray:
 
     # Three axes that end in channels are one image, and not many narrow ones.
     are_grey = images.ndim == 3 and (images.shape[2] > 4 or images.shape[1:] == schema.shape[:2])
+    if schema.is_volume:
+        are_grey = images.ndim == 4 and images.shape[3] > 1
     images = images[..., None] if are_grey else images
-    if images.ndim != 4 or images.shape[3] > 4 or images.dtype.kind not in "uif":
+    if (
+        images.ndim != len(schema.shape) + 1
+        or images.shape[-1] > 4
+        or images.dtype.kind not in "uif"
+    ):
         raise RunError(
-            "The model takes images as rows x height x width, with up to 4 channels last, not "
-            f"{images.dtype} of {images.shape}."
+            f"The model takes images as rows x {'depth x ' * schema.is_volume}height x width, with "
+            f"up to 4 channels last, not {images.dtype} of {images.shape}."
         )
     if images.dtype.kind == "f" and not np.isfinite(images).all():
         raise RunError("An image has a pixel that is not a finite number.")

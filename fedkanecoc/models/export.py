@@ -1,17 +1,18 @@
 """A model with its preprocessing and decoding, as one torch module and as an ONNX file."""
 
+import copy
 import json
 import logging
 import warnings
 
 import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor, nn
 
 from fedkanecoc.data.depths import EIGHT_BITS
-from fedkanecoc.data.images import cut_sides
+from fedkanecoc.data.images import cut_sides, resizing_weights
 from fedkanecoc.errors import RunError
+from fedkanecoc.features.backbone import Backbone
 from fedkanecoc.hardware import standard_torch
 from fedkanecoc.models.model import Model
 from fedkanecoc.models.readings import towards_even
@@ -33,8 +34,12 @@ class Predictor(nn.Module):
         super().__init__()
         self.model, spec = model, model.spec
         self.shape = spec.shape
-        if source_size and spec.columns:
-            raise RunError("source-size: this model takes a table, and no images.")
+        if isinstance(model.features, Backbone):
+            self.model = model = copy.deepcopy(model)
+            assert isinstance(model.features, Backbone)
+            model.features.hold_network()
+        if source_size and (spec.columns or spec.is_volume):
+            raise RunError("source-size: this model takes no 2D images.")
         if source_size and source_size[::-1] != spec.shape[:2]:
             sides = cut_sides(source_size, spec)
             if len(sides) > 1:
@@ -61,10 +66,15 @@ class Predictor(nn.Module):
         inputs = model.prepare(examples)
         scores = model.head.decode(model.outputs(inputs).logits)
         probabilities = (scores / model.spec.temperature).softmax(dim=1)
+        if model.spec.is_multi_label:
+            factors, offsets = scores.new_tensor(model.spec.finding_calibration or [(1, 0)]).T
+            probabilities = (scores * factors + offsets).sigmoid()
         if not model.familiarity:
             return probabilities, probabilities[:, 0] < 0
         is_familiar = model.distances_of_pass(examples, inputs) <= model.familiarity.limit
-        return probabilities.where(is_familiar[:, None], towards_even(probabilities)), ~is_familiar
+        if not model.spec.is_multi_label:
+            probabilities = probabilities.where(is_familiar[:, None], towards_even(probabilities))
+        return probabilities, ~is_familiar
 
     def _framed(self, images: Tensor) -> Tensor:
         """In 8 bits and at the model's size. Pillow rounds after each direction, so this does."""
@@ -119,7 +129,6 @@ def onnx_bytes(predictor: Predictor) -> bytes:
 def _resampling(length: int, side: int, new_length: int) -> Tensor:
     """New x old pixels: the weights of a central cut of `side`, and of Pillow's resizing of it."""
     side = side or length
-    identity = Image.fromarray(np.eye(side, dtype=np.float32))
-    weights = np.asarray(identity.resize((side, new_length), Image.Resampling.BILINEAR))
+    weights = resizing_weights(side, new_length)
     before = (length - side) // 2
     return torch.tensor(np.pad(weights, ((0, 0), (before, length - side - before))))

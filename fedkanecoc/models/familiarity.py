@@ -32,8 +32,9 @@ class Familiarity(nn.Module):
         # A rare yes is at the grid's end, and its column varies too little to make that far.
         self.least_spread = _USUAL_SPREAD if spec.columns else 0
         self.filters: FilterBank | None = None
-        if not (spec.columns or spec.feature_count):
-            self.filters, count = FilterBank(spec.shape, MOST_TRAITS, spec.symmetric), MOST_TRAITS
+        if spec.reads_pixels:
+            count = MOST_TRAITS
+            self.filters = FilterBank(spec.shape, count, spec.symmetric, spec.filter_side)
         self.register_buffer("mean", torch.zeros(count))
         self.register_buffer("whitening", torch.zeros(count, count))
         self.register_buffer("limit", torch.zeros(1))

@@ -1,4 +1,4 @@
-"""What a network's logits mean: the bits of a codeword, or classes."""
+"""What a network's logits mean: the bits of a codeword, classes, or findings."""
 
 from collections.abc import Callable, Sequence
 
@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from fedkanecoc.codes.decoding import decode_tensor
+from fedkanecoc.models.spec import ModelSpec
 
 # Label shares are pulled this far towards even. Taken as they are, an outcome that a client lacks
 # would get so large an offset that its rows taught nothing about that outcome.
@@ -119,6 +120,34 @@ class SoftmaxHead(Task):
         self, class_counts: np.ndarray, offset: Callable[[np.ndarray], np.ndarray]
     ) -> np.ndarray:
         return offset(self.outcome_counts(class_counts))[0]
+
+
+class FindingsHead(Task):
+    """A logit for each finding, or for some of them. Labels are rows x all findings."""
+
+    def __init__(self, findings: Sequence[int]) -> None:
+        super().__init__()
+        self.findings, self.questions = list(findings), len(findings)
+
+    def losses(self, logits: Tensor, labels: Tensor) -> Tensor:
+        """A finding that is not known costs nothing."""
+        own = labels[:, self.findings].to(logits.dtype)
+        losses = functional.binary_cross_entropy_with_logits(logits, own.clamp(0), reduction="none")
+        return (losses * (own >= 0)).sum(1)
+
+    def decode(self, logits: Tensor) -> Tensor:
+        return logits.double()
+
+    def class_targets(self) -> np.ndarray:
+        return np.eye(self.questions)
+
+
+def make_head(spec: ModelSpec) -> Task:
+    if not spec.codebook:
+        return SoftmaxHead(len(spec.class_names))
+    if spec.is_multi_label:
+        return FindingsHead(np.argmax(spec.codebook, axis=0).tolist())
+    return EcocHead(np.array(spec.codebook), spec.decoding, spec.erased)
 
 
 def _shrunk_shares(outcome_counts: np.ndarray) -> np.ndarray:

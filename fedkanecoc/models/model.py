@@ -7,10 +7,12 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
-from scipy.special import softmax
+from scipy.special import expit, softmax
 from torch import Tensor, nn
 
+from fedkanecoc.data.on_disk import mapped, rows_per_piece
 from fedkanecoc.errors import RunError
+from fedkanecoc.features.backbone import Backbone
 from fedkanecoc.features.columns import Columns
 from fedkanecoc.features.filters import FilterBank
 from fedkanecoc.features.stage import FeatureStage
@@ -18,7 +20,7 @@ from fedkanecoc.hardware import standard_torch
 from fedkanecoc.models.bank import BitBank
 from fedkanecoc.models.examples import as_framings
 from fedkanecoc.models.familiarity import Familiarity, traits
-from fedkanecoc.models.heads import EcocHead, SoftmaxHead, Task
+from fedkanecoc.models.heads import make_head
 from fedkanecoc.models.readings import Reading, choose_framing
 from fedkanecoc.models.spec import ModelSpec
 from fedkanecoc.tensors import Tensors
@@ -50,16 +52,7 @@ class Model(nn.Module):
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__()
         self.spec = spec
-        self.features: FeatureStage | None = None
-        if spec.columns:
-            self.features = Columns(spec.column_inputs)
-        elif spec.feature_count:
-            self.features = FilterBank(spec.shape, spec.feature_count, spec.symmetric)
-        self.head: Task = (
-            EcocHead(np.array(spec.codebook), spec.decoding, spec.erased)
-            if spec.codebook
-            else SoftmaxHead(len(spec.class_names))
-        )
+        self.features, self.head = make_features(spec), make_head(spec)
         self.familiarity = Familiarity(spec) if spec.has_familiarity else None
 
     # What each kind of model supplies.
@@ -106,6 +99,11 @@ class Model(nn.Module):
     def device(self) -> torch.device:
         return next(self.parameters()).device
 
+    @property
+    def filter_bank(self) -> FilterBank | None:
+        stage = self.features.filters if isinstance(self.features, Backbone) else self.features
+        return stage if isinstance(stage, FilterBank) else None
+
     def on(self, device: torch.device) -> Self:
         """This model if it is on that device, and otherwise a copy that is."""
         return self if self.device == device else copy.deepcopy(self).to(device)
@@ -143,7 +141,9 @@ class Model(nn.Module):
         if not self.familiarity:
             return np.zeros(len(examples))
         rows = _INPUTS_PER_PASS // self.spec.inputs + 1
-        passes = zip(torch.tensor(examples).split(rows), inputs.split(rows), strict=True)
+        # Images may be many, and only a table's values say more than their inputs do.
+        values = torch.tensor(examples) if self.spec.columns else inputs
+        passes = zip(values.split(rows), inputs.split(rows), strict=True)
         distances = torch.cat([self.distances_of_pass(*pair) for pair in passes])
         return distances.nan_to_num(nan=torch.inf).numpy(force=True)
 
@@ -163,6 +163,19 @@ class Model(nn.Module):
     def read(self, framings: np.ndarray) -> Reading:
         """Takes rows x framings x the model's shape, and reads each row in the framing that is
         nearest to the training rows."""
+        if len(framings) <= rows_per_piece(framings.shape[1:], framings.dtype):
+            return self._read_piece(np.asarray(framings))
+        verdicts = []
+
+        def chosen(piece: np.ndarray) -> np.ndarray:
+            examples, *rest = self._read_piece(piece)
+            verdicts.append(rest)
+            return examples
+
+        examples = mapped(chosen, framings)
+        return Reading(examples, *map(np.concatenate, zip(*verdicts, strict=True)))
+
+    def _read_piece(self, framings: np.ndarray) -> Reading:
         if (framings == framings[:, :1]).all():
             framings = framings[:, :1]
         inputs = [
@@ -180,10 +193,15 @@ class Model(nn.Module):
 
     def probabilities(self, logits: np.ndarray) -> np.ndarray:
         """Calibrated, for examples that are like the training rows."""
+        if self.spec.is_multi_label:
+            factors, offsets = np.array(self.spec.finding_calibration or [(1, 0)]).T
+            return expit(logits * factors + offsets)
         return softmax(self.head.class_scores(logits) / self.spec.temperature, axis=1)
 
     def beliefs(self, reading: Reading) -> np.ndarray:
         """The probabilities, but nearly even for a doubtful example."""
+        if self.spec.is_multi_label:  # where even would be no safer
+            return self.probabilities(reading.logits)
         return reading.discounted(self.probabilities(reading.logits))
 
     def logits(self, examples: Any) -> np.ndarray:
@@ -205,6 +223,15 @@ class Model(nn.Module):
             Rows x classes.
         """
         return self.beliefs(self.read(as_framings(examples, self.spec)))
+
+
+def make_features(spec: ModelSpec) -> FeatureStage | None:
+    if spec.columns:
+        return Columns(spec.column_inputs)
+    filters = None
+    if spec.feature_count:
+        filters = FilterBank(spec.shape, spec.feature_count, spec.symmetric, spec.filter_side)
+    return Backbone(spec.backbone, filters) if spec.backbone else filters
 
 
 def check_finite(weights: Weights, bits: Sequence[int] = ()) -> None:

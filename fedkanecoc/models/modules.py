@@ -74,7 +74,7 @@ class ModuleModel(Model):
     def _run_module(self, inputs: Tensor) -> Tensor:
         x = on_grid(inputs)
         if not self.features:
-            x = x.unflatten(1, self.spec.shape).permute(0, 3, 1, 2).contiguous()
+            x = x.unflatten(1, self.spec.shape).movedim(-1, 1).contiguous()
         may_draw = self.is_random and not (self.training or torch.compiler.is_exporting())
         with GlobalDraws(generator(0, "evaluation"), self.device, may_draw).seeded():
             return self.module(x).reshape(x.shape[0], self.width)  # `squeeze` drops a single row

@@ -8,6 +8,7 @@ from functools import cached_property
 from math import prod
 from typing import Any, NamedTuple, Self
 
+from fedkanecoc.features.backbone import BackboneSpec
 from fedkanecoc.schema import Schema
 
 
@@ -23,7 +24,9 @@ class ModuleSpec(NamedTuple):
 
 @dataclass(frozen=True)
 class ModelSpec(Schema):
-    codebook: tuple[tuple[int, ...], ...] | None  # None for the softmax head
+    codebook: (
+        tuple[tuple[int, ...], ...] | None
+    )  # None for the softmax head; findings have a bit each
     decoding: str = "soft"
     kan: str = "bspline"
     hidden: tuple[int, ...] = (5,)
@@ -32,6 +35,8 @@ class ModelSpec(Schema):
     scale: bool = False
     centred: bool = False
     feature_count: int = 0  # of the filter bank; 0 for pixels and tables
+    filter_side: int = 0  # to which the filter bank shrinks larger images; 0 if it does not
+    backbone: BackboneSpec | None = None
     symmetric: bool = False  # whether flips and quarter turns are taken to keep the label
     refinements: int = 0  # how often the grid has been halved
     erased: tuple[int, ...] = ()  # bits that were never trained, and have no vote
@@ -41,6 +46,8 @@ class ModelSpec(Schema):
     confidence_percentiles: tuple[float, ...] = ()  # on the validation split
     module: ModuleSpec | None = None
     class_weights: tuple[float, ...] = ()  # of a row of each class, in the closed form
+    penalties: tuple[float, ...] = ()  # of the closed form: on slopes, and on bends
+    finding_calibration: tuple[tuple[float, float], ...] = ()  # each logit's factor and offset
 
     def to_json(self) -> str:
         values = json.loads(super().to_json())
@@ -51,7 +58,10 @@ class ModelSpec(Schema):
     @classmethod
     def from_json(cls, text: str) -> Self:
         spec = super().from_json(text)
-        return replace(spec, module=ModuleSpec(*spec.module)) if spec.module else spec
+        backbone = BackboneSpec(*spec.backbone) if spec.backbone else None
+        return replace(
+            spec, module=ModuleSpec(*spec.module) if spec.module else None, backbone=backbone
+        )
 
     @property
     def schema(self) -> Schema:
@@ -59,7 +69,12 @@ class ModelSpec(Schema):
 
     @property
     def inputs(self) -> int:
-        return len(self.column_inputs) or self.feature_count or prod(self.shape)
+        of_backbone = self.backbone.features if self.backbone else 0
+        return len(self.column_inputs) or self.feature_count + of_backbone or prod(self.shape)
+
+    @property
+    def reads_pixels(self) -> bool:
+        return not (self.columns or self.feature_count or self.backbone)
 
     @property
     def logits(self) -> int:

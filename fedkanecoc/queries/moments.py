@@ -2,14 +2,13 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from fedkanecoc.errors import RunError
 from fedkanecoc.features.columns import Columns
-from fedkanecoc.features.filters import FilterBank
-from fedkanecoc.features.maps import local_maps
 from fedkanecoc.federation.query import SumQuery, Sums, check_counts, check_not_negative
 from fedkanecoc.federation.shard import Shard
 from fedkanecoc.models.familiarity import traits
@@ -21,10 +20,12 @@ _INPUTS_PER_PASS = 2**21
 @dataclass(frozen=True)
 class ClassCounts(Sums):
     counts: Tensor
+    known: Tensor  # the rows for which each finding is known; empty unless there are findings
     map_products: Tensor  # of a 1 and each pixel's local maps; empty without a filter bank
 
     def check(self) -> None:
-        check_counts(self.counts)
+        check_not_negative(torch.cat([self.counts, self.known]))
+        check_counts(self.known.max() if len(self.known) else self.counts)
         check_not_negative(self.map_products.diagonal())
 
 
@@ -37,16 +38,18 @@ class CountClasses(SumQuery[ClassCounts]):
     with_maps: bool = True
 
     def sum_rows(self, rows: Shard, model: Model) -> ClassCounts:
-        counts, filters = torch.tensor(rows.class_counts(model.spec)).double(), model.features
-        if not (self.with_maps and isinstance(filters, FilterBank)):
-            return ClassCounts(counts, counts.new_zeros(0, 0))
+        counts, filters = torch.tensor(rows.class_counts(model.spec)).double(), model.filter_bank
+        is_known = rows.labels >= 0 if model.spec.is_multi_label else np.zeros((0, 0))
+        known = counts.new_tensor(is_known.sum(axis=0))
+        if not (self.with_maps and filters):
+            return ClassCounts(counts, known, counts.new_zeros(0, 0))
+
         size = filters.mix.shape[1] + 1
         products = filters.mix.new_zeros(size, size, dtype=torch.float64)
         for images in rows.passes(filters):
-            maps = local_maps(images, filters.symmetric).double()
-            maps = functional.pad(maps, (0, 0, 1, 0), value=1)
+            maps = functional.pad(filters.maps(images).double(), (0, 0, 1, 0), value=1)
             products += (maps @ maps.mT).sum(0)
-        return ClassCounts(counts, products)
+        return ClassCounts(counts, known, products)
 
 
 @dataclass(frozen=True)
@@ -62,7 +65,7 @@ class FeatureMoments(Sums):
 
 @dataclass(frozen=True)
 class MeasureFeatures(SumQuery[FeatureMoments]):
-    """For placing the spline grid over the filter bank's features."""
+    """For placing the spline grid over an image's features."""
 
     reply_type = FeatureMoments
 
@@ -70,8 +73,8 @@ class MeasureFeatures(SumQuery[FeatureMoments]):
         stage = model.features
         assert stage
         total, squares = (stage.centre.new_zeros(stage.count, dtype=torch.float64) for _ in "ab")
-        for examples in rows.passes(stage):
-            features = stage.measure(examples).double()
+        for measured in rows.measure(stage).split(_INPUTS_PER_PASS // stage.count + 1):
+            features = measured.double()
             total += features.sum(0)
             squares += features.square().sum(0)
         return FeatureMoments(total.new_tensor([len(rows)]), total, squares)

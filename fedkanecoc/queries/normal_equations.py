@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from fedkanecoc.errors import RunError
 from fedkanecoc.federation.query import SumQuery, Sums, check_counts, check_not_negative
@@ -24,9 +25,11 @@ class NormalEquations(Sums):
     """Of least squares from the design matrix X onto the class indicators Y, with row weights W.
 
     The Gram matrix X'WX is symmetric, so only strips from its diagonal on are kept.
+    For findings, Y is each one's standard score, and 0 where it is not known.
     """
 
     weight: Tensor  # of all rows
+    target_squares: Tensor  # the trace of Y'WY
     by_class: Tensor  # Y'WX
     gram: Tensors  # each strip under the number of its first row
 
@@ -35,6 +38,7 @@ class NormalEquations(Sums):
 
     def check(self) -> None:
         check_counts(self.weight)
+        check_not_negative(self.target_squares)
         for strip in self.gram.values():
             check_not_negative(strip.diagonal())
 
@@ -43,7 +47,7 @@ class NormalEquations(Sums):
 class SumNormalEquations(SumQuery[NormalEquations]):
     reply_type = NormalEquations
 
-    class_weights: Tensor  # of a row of each class
+    class_weights: Tensor  # of a row of each class; or the prevalence of each finding
     jitter: int = 0  # copies of each image
 
     def identity(self, model: Model) -> bytes:
@@ -55,7 +59,7 @@ class SumNormalEquations(SumQuery[NormalEquations]):
     def sum_rows(self, rows: Shard, model: Model) -> NormalEquations:
         if self.class_weights.shape != (len(model.spec.class_names),):
             raise RunError("there should be one weight for each class")
-        if not 0 <= self.jitter <= (0 if model.spec.columns else _MOST_JITTER):
+        if not 0 <= self.jitter <= (_MOST_JITTER if len(model.spec.shape) == 3 else 0):
             raise RunError(f"it cannot make {self.jitter} copies of each example")
         design = Design(model)
         width, zeros = design.width, design.table.new_zeros
@@ -63,24 +67,61 @@ class SumNormalEquations(SumQuery[NormalEquations]):
             row: zeros(min(STRIP, width - row), width - row) for row in range(0, width, STRIP)
         }
         by_class = zeros(len(self.class_weights), width)
-        indicators = torch.eye(len(self.class_weights)).to(by_class)
-        labels = torch.tensor(rows.labels, device=model.device)
-        row_weights = self.class_weights.to(model.device)[labels].unsqueeze(1)
-        size = _TERMS_PER_PASS // (model.spec.inputs * design.table.shape[1]) + 1
+        targets, row_weights = _targets_and_weights(rows, model, self.class_weights)
         for inputs, share in self._versions(rows, model):
-            batches = inputs.split(size), labels.split(size), (share * row_weights).split(size)
-            for batch, classes, weights in zip(*batches, strict=True):
-                columns = design.columns(batch)
-                weighted = columns * weights
-                by_class.addmm_(indicators[classes].T, weighted)  # `index_add_` varies on a GPU
+            for batch in _batches(len(rows), design):
+                columns = design.columns(inputs[batch])
+                weighted = columns * (share * row_weights[batch])
+                by_class.addmm_(targets[batch].T, weighted)  # `index_add_` varies on a GPU
                 for row, strip in strips.items():
                     strip.addmm_(weighted[:, row : row + STRIP].T, columns[:, row:])
 
-        gram = {str(row): strip.float() for row, strip in strips.items()}
-        return NormalEquations(row_weights.sum(0), by_class, gram)
+        squares = (row_weights * targets.square()).sum().view(1)
+        gram = {str(row): strips.pop(row).float() for row in list(strips)}
+        return NormalEquations(row_weights.sum(0), squares, by_class, gram)
 
     def _versions(self, rows: Shard, model: Model) -> Iterator[tuple[Tensor, float]]:
         """The inputs of the rows and of their copies, each with its share of a row's weight."""
         yield rows.inputs(model), 1 - _JITTER_SHARE if self.jitter else 1
         for copy in range(self.jitter):
             yield rows.jittered_inputs(model, copy), _JITTER_SHARE / self.jitter
+
+
+@dataclass(frozen=True)
+class KnownProducts(Sums):
+    products: Tensor  # findings x columns
+
+
+@dataclass(frozen=True)
+class MultiplyKnown(SumQuery[KnownProducts]):
+    """For each finding, X'X times its vector, over the rows for which it is known."""
+
+    reply_type = KnownProducts
+
+    vectors: Tensor  # findings x columns
+
+    def sum_rows(self, rows: Shard, model: Model) -> KnownProducts:
+        design = Design(model)
+        if not model.spec.is_multi_label or self.vectors.shape != (model.spec.logits, design.width):
+            raise RunError("there should be one vector for each finding")
+        inputs, vectors = rows.inputs(model), self.vectors.to(design.table)
+        is_known, products = vectors.new_tensor(rows.labels >= 0), torch.zeros_like(vectors)
+        for batch in _batches(len(rows), design):
+            columns = design.columns(inputs[batch])
+            products.addmm_((columns @ vectors.T * is_known[batch]).T, columns)
+        return KnownProducts(products)
+
+
+def _targets_and_weights(rows: Shard, model: Model, by_class: Tensor) -> tuple[Tensor, Tensor]:
+    """Rows x classes, and rows x 1."""
+    labels, by_class = torch.tensor(rows.labels, device=model.device), by_class.to(model.device)
+    if not model.spec.is_multi_label:
+        return functional.one_hot(labels, len(by_class)).double(), by_class[labels].unsqueeze(1)
+    scores = (labels - by_class) / (by_class * (1 - by_class)).sqrt()
+    return scores * (labels >= 0), scores.new_ones(len(labels), 1)
+
+
+def _batches(rows: int, design: Design) -> list[slice]:
+    """Enough rows at a time for the products to run at full speed."""
+    size = _TERMS_PER_PASS // design.most_terms + 1
+    return [slice(start, start + size) for start in range(0, rows, size)]

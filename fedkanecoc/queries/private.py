@@ -16,7 +16,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from fedkanecoc.errors import RunError
-from fedkanecoc.features.maps import count_maps, local_maps
+from fedkanecoc.features.maps import count_maps
 from fedkanecoc.federation.client import Client
 from fedkanecoc.federation.query import SumQuery, Sums, check_not_negative
 from fedkanecoc.federation.shard import Shard
@@ -168,10 +168,11 @@ class NoisyOffsets(PrivateQuery):
 @dataclass(frozen=True)
 class NoisyMapOffsets(NoisyOffsets):
     def count(self, model: Model) -> int:
-        return count_maps(model.spec.shape[-1], model.spec.symmetric)
+        return count_maps(model.spec.shape, model.spec.symmetric)
 
     def measure(self, images: Tensor, model: Model) -> Tensor:
-        return local_maps(images, model.spec.symmetric)
+        assert model.filter_bank
+        return model.filter_bank.maps(images)
 
 
 @dataclass(frozen=True)

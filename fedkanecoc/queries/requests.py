@@ -19,6 +19,7 @@ QUERIES: dict[str, type[Query[Any]]] = {
         moments.CountColumnValues,
         moments.MeasureTraits,
         normal_equations.SumNormalEquations,
+        normal_equations.MultiplyKnown,
         training.TrainLocally,
         evaluation.Evaluate,
         personal.TryPersonal,

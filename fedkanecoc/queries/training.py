@@ -15,6 +15,7 @@ from fedkanecoc.federation.client import Client
 from fedkanecoc.federation.query import MAX_ROWS, Query
 from fedkanecoc.federation.wire import shapes_of
 from fedkanecoc.global_draws import GlobalDraws
+from fedkanecoc.models.heads import FindingsHead
 from fedkanecoc.models.model import Model, Weights, check_finite
 from fedkanecoc.queries.memory import ClientMemory, RoundStore
 from fedkanecoc.seeds import generator
@@ -234,13 +235,19 @@ class TrainLocally(Query[ClientUpdate]):
         sample = torch.arange(count, device=model.device) * rows // count
         labels = trainer.labels[sample]
         logits = trainer.stepper.logits(trainer.inputs.index_select(0, sample))
+        if model.spec.is_multi_label:
+            logits = logits + trainer.terms.offset
         losses = model.head.losses(logits, labels)
-        return float((losses * trainer.terms.class_weights[labels]).mean()) / model.head.questions
+        return float((losses * trainer.terms.row_weights(labels)).mean()) / model.head.questions
 
     def _bit_weights(self, trainer: Trainer) -> tuple[float, ...]:
         weights = np.full(len(self.bits), float(self.plan.most_weight(len(trainer.labels))))
-        if self.plan.weighting == "balance":
-            variances = trainer.model.head.label_variance(trainer.class_counts)
+        head = trainer.model.head
+        if isinstance(head, FindingsHead):  # it has no say in a finding that it has no labels for
+            known = (trainer.labels[:, head.findings] >= 0).double().mean(0).numpy(force=True)
+            weights *= known.reshape(len(self.bits), -1).mean(axis=1)
+        elif self.plan.weighting == "balance":
+            variances = head.label_variance(trainer.class_counts)
             weights *= variances.reshape(len(self.bits), -1).mean(axis=1)
         return tuple(weights.tolist())
 

@@ -58,12 +58,18 @@ class Settings(CheckedFields):
 
     @property
     def data(self) -> str:
-        """The kind of `dataset`: digits, medmnist, nodes, python, npz, table or folder."""
+        """The kind of `dataset`: digits, medmnist, nodes, python, npz, table, folder, or list
+        (of image files)."""
         if plugins.is_reference(self.dataset):
             return "python"
         if not Path(self.dataset).is_absolute():
             return self.dataset if self.dataset in ("digits", "nodes") else "medmnist"
-        return kind_of(Path(self.dataset))
+        kind = kind_of(Path(self.dataset))
+        return "list" if kind == "table" and self.image_column else kind
+
+    @property
+    def has_image_files(self) -> bool:
+        return self.data in ("folder", "list")
 
     @property
     def partition_kind(self) -> str:

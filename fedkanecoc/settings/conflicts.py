@@ -2,15 +2,16 @@
 
 from typing import TYPE_CHECKING
 
-from fedkanecoc.catalogue import SIZES
+from fedkanecoc.catalogue import sizes_of
 
 if TYPE_CHECKING:
     from fedkanecoc.settings import Settings
 
 
 def check_together(settings: "Settings") -> None:
-    if settings.data == "medmnist" and settings.image_size not in SIZES:
-        raise ValueError("image-size: should be 28, 64, 128 or 224 for a MedMNIST set")
+    if settings.data == "medmnist" and settings.image_size not in sizes_of(settings.dataset):
+        *smaller, largest = map(str, sizes_of(settings.dataset))
+        raise ValueError(f"image-size: should be {', '.join(smaller)} or {largest} for that set")
     kan = settings.kan if settings.model == "kan" else ""
     if settings.scale and kan == "bspline" and settings.mode == "federated":
         raise ValueError(
@@ -35,6 +36,10 @@ def check_together(settings: "Settings") -> None:
             "dp-epsilon: the nodes' class names and scores are not private, so the server "
             "needs a dataset of its own"
         )
+    if settings.features == "backbone" and not settings.backbone:
+        raise ValueError("features: backbone needs the setting backbone")
+    if settings.dp_epsilon and settings.effective().get("backbone"):
+        raise ValueError("dp-epsilon: a backbone has too many features for the private closed form")
     _check_sites(settings)
     if settings.dropout + settings.stragglers >= 1:
         raise ValueError("stragglers: with dropout, it would leave no client")

@@ -12,6 +12,7 @@ STRATEGIES = (
 )
 MODULES = ("mlp", "cnn", "resnet18")
 DRAWN_PARTITIONS = ("dirichlet", "iid", "classes", "quantity")
+LARGEST_FILTER_SIDE = 64  # pixels; more cost time and add little
 CODEBOOKS = ("designed", "random", "one-vs-all")
 
 
@@ -31,7 +32,9 @@ _ECOC = when("head", "ecoc")
 _KAN = when("model", "kan")
 _BANK = _KAN, when("stem", "")  # whose bits share nothing that is trained
 _BSPLINE = _KAN, when("kan", "bspline")
-_TABLE = when("data", "table", "nodes")
+_TABLE = when("data", "table", "list", "nodes")
+_FILES = when("data", "folder", "list", "nodes")
+_FEATURES = unless("data", "table"), unless("features", "pixels")
 _FOLDER = when("data", "folder", "nodes")
 _IMAGES = unless("data", "table")
 # Without rounds there are no updates to tamper with, but flipped labels reach the sums.
@@ -64,7 +67,7 @@ class Fields(BaseModel):
         ge=0, lt=2**63)] = 0
 
     dataset: Annotated[str, _setting("Data",
-        "A single-label 2D MedMNIST set; digits, which needs no download; or the path of your own "
+        "A MedMNIST set; digits, which needs no download; or the path of your own "
         "npz file, image folder, table or folder of tables; or FILE.py:FUNCTION that gives arrays "
         "or a torch Dataset. In a deployment, the server's own test data, or nodes if it has none."
         )] = "bloodmnist"
@@ -72,21 +75,27 @@ class Fields(BaseModel):
         "Folder of the MedMNIST files. If empty, FEDKANECOC_DATA_DIR, else ~/.medmnist.")] = ""
     image_size: Annotated[int, _setting("Data",
         "Pixels a side: which MedMNIST file (28, 64, 128 or 224), or what a folder's images are "
-        "resized to.", when("data", "medmnist", "folder", "nodes"), ge=4, le=512)] = 28
+        "resized to. For those, the default is their own size, up to what the features can use.",
+        when("data", "medmnist", "folder", "list", "nodes"), ge=4, le=512)] = 28
     layout: Annotated[str, _setting("Data",
         "What the levels of a folder are, apart from the splits: site/class, class/site, "
         "class/patient, site/class/patient and so on. auto reads it from their names.",
         _FOLDER)] = "auto"
     crop: Annotated[int, _setting("Data",
         "Cut a central square of this many pixels from each image first. If 0, take it whole.",
-        _FOLDER, ge=0, le=100_000)] = 0
+        _FILES, ge=0, le=100_000)] = 0
     site_crops: Annotated[str, _setting("Data",
-        "Other crops for some sites, such as north=200,south=360.", when("data", "folder"))] = ""
-    turnable: Annotated[bool, _setting("Data",
-        "The images keep their label when flipped or turned, as cells do.",
-        unless("data", "table", "digits"))] = False
+        "Other crops for some sites, such as "
+        "north=200,south=360.", when("data", "folder", "list"))] = ""
+    turnable: Annotated[Literal["auto", "true", "false"], _setting("Data",
+        "Whether the images keep their label when flipped or turned, as cells do. auto lets the "
+        "closed form try both.", unless("data", "table", "digits"))] = "auto"
+    image_column: Annotated[str, _setting("Data",
+        "The column of a table that lists image files, with paths from the table's folder. If "
+        "empty, such a column is recognised.", _TABLE)] = ""
     label_column: Annotated[str, _setting("Data",
-        "The column with the classes. If empty, label.", _TABLE)] = ""
+        "The column with the classes; or for multi-label data, one for each finding, as a,b,c. If "
+        "empty, label.", _TABLE)] = ""
     site_column: Annotated[str, _setting("Data",
         "The column with each row's site. Each site becomes a client.", _TABLE)] = ""
     group_column: Annotated[str, _setting("Data",
@@ -199,12 +208,19 @@ class Fields(BaseModel):
     decoding: Annotated[Literal["bounded", "soft", "hamming"], _setting("Model",
         "Weigh each bit by its confidence, up to a bound or without one, or threshold it as the "
         "paper does.", _ECOC)] = "bounded"
-    features: Annotated[Literal["filters", "pixels"], _setting("Model",
-        "What the network reads: a frozen bank of image filters, or raw pixels.",
-        _IMAGES)] = "filters"
+    features: Annotated[Literal["filters", "pixels", "backbone"], _setting("Model",
+        "What the network reads: a frozen bank of image filters, beside any backbone; raw pixels; "
+        "or the backbone alone.", _IMAGES)] = "filters"
+    backbone: Annotated[str, _setting("Model",
+        "A pretrained network whose frozen features are added: a timm model's name, or a folder "
+        "with its files. If empty, none.", *_FEATURES)] = ""
+    backbone_size: Annotated[int, _setting("Model",
+        "The pixels a side that it gets. If 0, its own size, up to 224.",
+        *_FEATURES, unless("backbone", ""), ge=0, le=1024)] = 0
     feature_count: Annotated[int, _setting("Model",
-        "How many features the filter bank gives.", _IMAGES, when("features", "filters"),
-        ge=1, le=20_000)] = 640
+        "How many features the filter bank gives. If 0, it is 640; or 1,600 for a closed form on "
+        "images of 64 pixels or more without a backbone.", _IMAGES, when("features", "filters"),
+        ge=0, le=20_000)] = 0
     kan: Annotated[Literal["bspline", "fast", "faster", "linear"], _setting("Model",
         "Edge functions: B-splines, FastKAN's Gaussians, FasterKAN's tanh bumps, or straight "
         "lines as a control.", _KAN)] = "bspline"

@@ -10,7 +10,7 @@ from typing import Any, Literal, get_args, get_origin
 from pydantic import field_validator
 
 from fedkanecoc import plugins
-from fedkanecoc.catalogue import catalogue, supported_names
+from fedkanecoc.catalogue import catalogue
 from fedkanecoc.settings.fields import CODEBOOKS, DRAWN_PARTITIONS, MODULES, STRATEGIES, Fields
 
 MAX_DEPTH, MAX_WIDTH, MAX_REFINEMENTS = 20, 10_000, 8
@@ -31,16 +31,14 @@ class CheckedFields(Fields):
     @field_validator("dataset")
     @classmethod
     def _is_known_dataset(cls, name: str) -> str:
-        if name.lower() in ("digits", "nodes", *supported_names()):
+        if name.lower() in ("digits", "nodes", *catalogue()):
             return name.lower()
         if plugins.is_reference(name):
             return plugins.locate(name)
         path = Path(os.path.expanduser(name))
         if name and (path.is_absolute() or path.exists()):  # a full path may be another machine's
             return os.path.abspath(path)
-        if name.lower() in catalogue():
-            raise ValueError("multi-label and 3D sets are not supported")
-        raise ValueError(f"no such file or folder, nor digits, {', '.join(supported_names())}")
+        raise ValueError(f"no such file or folder, nor digits, {', '.join(catalogue())}")
 
     @field_validator("data_dir")
     @classmethod
@@ -52,6 +50,13 @@ class CheckedFields(Fields):
     @classmethod
     def _absolute_path(cls, path: str) -> str:
         return path and os.path.abspath(os.path.expanduser(path))
+
+    @field_validator("backbone")
+    @classmethod
+    def _is_a_folder_or_a_name(cls, source: str) -> str:
+        path = Path(os.path.expanduser(source))
+        is_path = source.startswith((".", "~")) or path.is_absolute() or path.is_dir()
+        return os.path.abspath(path) if source and is_path else source
 
     @field_validator("hold_out_site", "without_sites", mode="before")
     @classmethod

@@ -6,10 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from scipy.special import logit
 from torch import Tensor
 
+from fedkanecoc.data.splits import count_labels
 from fedkanecoc.features.symmetries import symmetries
 from fedkanecoc.models.classifier import Classifier
+from fedkanecoc.models.heads import FindingsHead
 from fedkanecoc.models.model import Model, Weights
 from fedkanecoc.training.graphed_steps import graphed_stepper
 from fedkanecoc.training.objectives import Objective
@@ -29,6 +32,7 @@ class Recipe:
     augment: bool = False
     logit_adjustment: bool = False
     class_weights: tuple[float, ...] = ()  # of a row of each class; all 1 if empty
+    prevalence: tuple[float, ...] = ()  # of each finding, whose logit is learned relative to it
 
     def rate(self, progress: float) -> float:
         """The learning rate once this share of the rounds or epochs is done."""
@@ -60,11 +64,13 @@ class Trainer:
         self.model, self.recipe = model, recipe
         self.inputs = torch.as_tensor(inputs, device=model.device).flatten(1)
         self.labels = torch.as_tensor(labels, device=model.device)
-        counts = np.bincount(labels, minlength=len(model.spec.class_names))
+        counts = count_labels(labels, len(model.spec.class_names))
         weights = np.array(recipe.class_weights or np.ones(len(counts)))
         self.class_counts = weights * counts  # as the loss sees them
         offset = np.zeros(model.spec.logits)
-        if recipe.logit_adjustment:
+        if isinstance(model.head, FindingsHead):
+            offset = logit(np.array(recipe.prevalence or [0.5] * len(counts)))[model.head.findings]
+        elif recipe.logit_adjustment:
             # With its own label prior added in training, a network need not learn that prior,
             # which is the part that clients disagree on most.
             offset = model.head.log_prior(self.class_counts)
@@ -113,7 +119,7 @@ def _fastest_stepper(
     """The two fast steppers are for a bit bank under its plain loss. The compiled one never holds a
     whole gradient, and the recorded one runs no Python, so neither can call an objective."""
     kan, device = model.spec.kan, model.device.type
-    is_plain_bank = isinstance(model, Classifier) and not objective
+    is_plain_bank = isinstance(model, Classifier) and not (objective or model.spec.is_multi_label)
     has_kernels = kan == "bspline" or (kan == "linear" and not model.spec.hidden)
     if is_plain_bank and has_kernels and device == "cpu":
         from fedkanecoc.training.compiled_steps import CompiledStepper

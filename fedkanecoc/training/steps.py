@@ -23,6 +23,10 @@ class LossTerms(NamedTuple):
     offset: Tensor  # added to the logits
     class_weights: Tensor
 
+    def row_weights(self, labels: Tensor) -> Tensor:
+        """Rows with findings all weigh the same."""
+        return self.class_weights[labels] if labels.ndim == 1 else self.offset.new_ones(len(labels))
+
 
 class Stepper(Protocol):
     def steps(
@@ -103,7 +107,7 @@ class AutogradStepper:
     def step(self, inputs: Tensor, labels: Tensor) -> None:
         with self.loss_draws.seeded():
             losses = self.losses(inputs, labels)
-        self.descend(losses, labels, self.rate.new_full(labels.shape, 1 / len(labels)))
+        self.descend(losses, labels, self.rate.new_full((len(labels),), 1 / len(labels)))
 
     def losses(self, inputs: Tensor, labels: Tensor) -> Tensor:
         logits, representation = self.model.outputs(inputs)
@@ -115,7 +119,7 @@ class AutogradStepper:
 
     def descend(self, losses: Tensor, labels: Tensor, shares: Tensor) -> None:
         """Step on the sum of the rows' losses, each times its share and its class's weight."""
-        loss = losses @ (self.terms.class_weights[labels] * shares)
+        loss = losses @ (self.terms.row_weights(labels) * shares)
         gradients = torch.autograd.grad(
             loss * self.loss_scale, self.parameters, allow_unused=True, materialize_grads=True
         )

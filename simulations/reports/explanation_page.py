@@ -132,8 +132,10 @@ def _edge(model: Model, edge: Edge) -> tuple[str, Any]:
         source = f"stem output {edge.source}"
     elif spec.columns:
         source = _input_name(spec, edge.source)
-    elif spec.feature_count:
-        source = f"filter feature {edge.source}"
+    elif not spec.reads_pixels:
+        source = (
+            f"{'filter' if edge.source < spec.feature_count else 'backbone'} feature {edge.source}"
+        )
     else:
         source = "pixel row {}, column {}, channel {}".format(
             *np.unravel_index(edge.source, spec.shape)

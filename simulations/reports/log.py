@@ -7,15 +7,18 @@ from pathlib import Path
 from fedkanecoc.errors import RunError
 from simulations.reports.progress import Reporter
 
-_LINE = re.compile(r"fedkanecoc (round|epoch|client|note:|error:|results:) (.*)")
+_LINE = re.compile(r"fedkanecoc (image|round|epoch|client|note:|error:|results:) (.*)")
 _STEP = re.compile(r"(\d+)/(\d+)(?:, balanced validation accuracy ([\d.]+))?")
 
 
 class LogReporter(Reporter):
     def __init__(self) -> None:
         self._first: tuple[float, float] | None = None  # when the first step was told, and which
+        self._unit = ""
 
     def step(self, unit: str, done: float, total: int, score: float | None) -> None:
+        if unit != self._unit:
+            self._unit, self._first = unit, None
         parts = [f"{done}/{total}"]
         if score is not None:
             parts.append(f"balanced validation accuracy {score:.4f}")

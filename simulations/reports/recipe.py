@@ -13,35 +13,43 @@ RECIPE_COLUMNS = (
     *("model", "head", "features", "start", "balance-classes", "weighting", "optimizer"),
     *("learning-rate", "schedule", "server-momentum"),
 )
+# Settings that have no effect on some data, which only the run can tell.
+_OF_IMAGES: tuple[str, ...] = (
+    "features",
+    "feature-count",
+    "augment",
+    "jitter",
+    "backbone",
+    "backbone-size",
+    "turnable",
+)
+_OF_CLASSES = ("head", "codebook", "bits", "decoding", "balance-classes")
 
 
 def used_settings(settings: Settings, result: Mapping[str, Any]) -> dict[str, Any]:
     """Those that had an effect, with the value of each `auto` or 0, and without this machine's
     paths. `start` is always among them."""
     values = settings.to_dict() | {"dataset": settings.data_name, "data-dir": ""}
-    values |= {name: plugins.short_name(values[name]) for name in MAY_NAME_CODE}
+    values |= {name: plugins.short_name(values[name]) for name in (*MAY_NAME_CODE, "backbone")}
     used = {k: v for k, v in values.items() if v != "" and not settings.why_unused(k)}
-    if result.get("reads_table"):
-        used = {
-            k: v
-            for k, v in used.items()
-            if k not in ("features", "feature-count", "augment", "jitter")
-        }
+    used |= result.get("used", {})
+    idle = _OF_IMAGES if result.get("reads_table") else ()
+    idle += _OF_CLASSES if result.get("is_multi_label") else ()
+    used = {name: value for name, value in used.items() if name not in idle}
     start = "closed-form" if settings.closed_form else "stored" if settings.start_from else "random"
     if settings.start_from:
         used["start-from"] = Path(settings.start_from).name
     if settings.added_sites:
         used["added-sites"] = ", ".join(settings.data_by_added_site)
-    return used | {"start": start} | result.get("used", {})
+    return used | {"start": start}
 
 
 def recipe_in_words(used: Mapping[str, Any]) -> str:
     features = {"filters": f"{used.get('feature-count')} filter features", "pixels": "raw pixels"}
-    parts = [
-        features.get(used.get("features", ""), "the table's columns"),
-        f"{used['start']} start",
-    ]
-    parts.append("classes balanced" if used["balance-classes"] else "classes not balanced")
+    inputs = [features.get(used.get("features", ""), ""), used.get("backbone", "")]
+    parts = [" and ".join(filter(None, inputs)) or "the table's columns", f"{used['start']} start"]
+    if "balance-classes" in used:
+        parts.append("classes balanced" if used["balance-classes"] else "classes not balanced")
     if used.get("jitter"):
         parts.append(f"{used['jitter']} jittered copies")
     if "weighting" in used:

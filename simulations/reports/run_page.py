@@ -25,7 +25,10 @@ _HEADLINE = "balanced_accuracy"
 def write_run_page(folder: RunFolder, result: Mapping[str, Any]) -> None:
     settings, history = folder.settings(), folder.history()
     with folder.reading("metrics.csv"):
-        lead, curves = _lead(settings, history), _curves(history)
+        lead, curves = (
+            _lead(settings, history, result.get("is_multi_label", False)),
+            _curves(history),
+        )
         if history["seconds"][-1] != result["train_seconds"]:
             raise ValueError("it lacks its last rows")
     with folder.reading("partition.csv"):
@@ -78,14 +81,14 @@ def _render(
     )
 
 
-def _lead(settings: Settings, history: dict[str, list[float]]) -> str:
+def _lead(settings: Settings, history: dict[str, list[float]], is_multi_label: bool) -> str:
     unit, steps = next(iter(history.items()))
     has_code = settings.head == "ecoc"
+    logits = "finding" if is_multi_label else "code bit" if has_code else "class"
     if settings.model != "kan":
-        logits = "code bit" if has_code else "class"
         model = f"The module {plugins.short_name(settings.model)} with a logit per {logits}"
     else:
-        model = "A KAN per code bit" if has_code else "One KAN with a logit per class"
+        model = f"A KAN per {logits}" if logits != "class" else "One KAN with a logit per class"
         model += f", on the stem {plugins.short_name(settings.stem)}" if settings.stem else ""
     if settings.mode == "local":
         scores = f"Mean scores of {len(steps)} clients alone, each on the test rows of all"

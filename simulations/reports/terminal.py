@@ -35,11 +35,14 @@ class _BarReporter(Reporter):
     def __init__(self, bar: Progress) -> None:
         self.bar = bar
         self.task = bar.add_task("starting", total=None, start=False, score="")
-        self.logged = 0
+        self.logged, self.unit = 0, ""
 
     def step(self, unit: str, done: float, total: int, score: float | None) -> None:
         place = f"{unit} {int(done)}/{total}"
         text = "" if score is None else f"balanced validation accuracy {score:.4f}"
+        if unit != self.unit:
+            self.logged, self.unit = 0, unit
+            self.bar.reset(self.task, score="")
         self.bar.start_task(self.task)
         self.bar.update(self.task, description=place, completed=done, total=total, score=text)
         # A log file gets lines instead of a bar, about twenty of them.

@@ -154,7 +154,8 @@ class _PipeReporter(Reporter):
         self.outlet = outlet
 
     def step(self, unit: str, done: float, total: int, score: float | None) -> None:
-        self.outlet.send(("share", done / (total + 1)))  # scoring and storing are still to come
+        if unit != "image":  # which come before the steps
+            self.outlet.send(("share", done / (total + 1)))  # scoring and storing are still to come
 
     def note(self, text: str) -> None:
         self.outlet.send(("note", text))

@@ -53,7 +53,8 @@ def evaluate(
         **scores,
         "intervals": {"test": intervals(scores, pooled["precisions"])},
         "unfamiliar": float(said.unfamiliar.mean()) if model.familiarity else None,
-        "at_chance": is_at_chance(pooled["scores"]["balanced_accuracy"], counts),
+        "at_chance": not model.spec.is_multi_label
+        and is_at_chance(pooled["scores"]["balanced_accuracy"], counts),
         "missing_classes": {"scored": missing_classes(counts, names)},
         "rows_left_out": rows.left_out,
         **{kind: int(seen.sum()) for kind, seen in rows.seen.items()},

@@ -21,6 +21,7 @@ from simulations.usage.selection import select_rows
 
 MAX_EXAMPLES = 20
 _EDGES, _ROWS = 9, 256  # of each layer; behind the class maps, and again behind their check
+_ROWS_WITH_BACKBONE, _MOST_BACKGROUND = 16, 2000
 
 
 def explain(
@@ -32,6 +33,8 @@ def explain(
     factory: Factory | None = None,
 ) -> None:
     model = open_model(path, factory)
+    if model.spec.is_volume or model.spec.is_multi_label:
+        raise RunError("explain is for tables and 2D images with one class each.")
     if bit >= model.head.questions:
         raise RunError(
             f"bit: this model has the bits 0 to {model.head.questions - 1}."
@@ -41,13 +44,15 @@ def explain(
     chosen = select_rows(run_of(path), model.spec, flags, None if "dataset" in flags else "val")
     words, rows = chosen.words, Split(_best_framing(model, chosen.framings), chosen.labels)
     rng = generator(0, "explain")
-    drawn, checked = _two_samples(rows, rng)
+    drawn, checked = _two_samples(rows, _ROWS_WITH_BACKBONE if model.spec.backbone else _ROWS, rng)
     names, framings = [f"One of {words}"], checked.examples[:1, None]
     if inputs:
         names, framings = read_inputs(inputs, model.spec)
     if len(names) > MAX_EXAMPLES:
         raise RunError(f"The inputs hold {len(names):,} examples; the limit is {MAX_EXAMPLES}.")
-    occlusion = Occlusion(model, rows.examples)
+    occlusion = Occlusion(
+        model, np.asarray(rows.examples[:: len(rows.labels) // _MOST_BACKGROUND + 1])
+    )
     maps = occlusion.class_maps(drawn.examples, drawn.labels)
     check = occlusion.faithfulness(checked.examples, checked.labels, maps, rng)
     table = [
@@ -71,13 +76,14 @@ def _best_framing(model: Model, framings: np.ndarray) -> np.ndarray:
     return framings[:, 0] if framings.shape[1] == 1 else model.read(framings).examples
 
 
-def _two_samples(rows: Split, rng: np.random.Generator) -> tuple[Split, Split]:
+def _two_samples(rows: Split, count: int, rng: np.random.Generator) -> tuple[Split, Split]:
     """Disjoint, and each with as many rows of every class as it has."""
     if len(rows.labels) < 2:
         raise RunError("An explanation needs at least 2 labelled rows.")
     classes = np.unique(rows.labels)
-    each = 2 * -(-_ROWS // len(classes))
+    each = 2 * -(-count // len(classes))
     chosen = np.concatenate(
         [rng.permutation(np.flatnonzero(rows.labels == c))[:each] for c in classes]
     )
-    return rows.take(chosen[::2]), rows.take(chosen[1::2])
+    sample = Split(np.asarray(rows.examples[chosen]), rows.labels[chosen])
+    return sample.take(np.arange(0, len(chosen), 2)), sample.take(np.arange(1, len(chosen), 2))

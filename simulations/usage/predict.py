@@ -4,6 +4,7 @@ import io
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from fedkanecoc.data.unlabelled import read_inputs
 from fedkanecoc.inspection.harmonisation import harmonised
 from fedkanecoc.inspection.verdicts import referral_threshold, verdicts
 from fedkanecoc.models.architectures import Factory
+from simulations.predictions import PROBABILITY
 from simulations.process import discard_output
 from simulations.spreadsheet import write_rows
 from simulations.usage.opening import open_site_model
@@ -29,13 +31,19 @@ def predict(
     threshold = None if refer is None else referral_threshold(model, refer)
     names, framings = read_inputs(inputs, model.spec)
     reading = model.read(framings)
-    said = verdicts(model, harmonised(model, reading) if harmonise else reading)
-    columns = {
-        "input": names,
-        "predicted": [model.spec.class_names[number] for number in said.classes],
-        "confidence": said.confidence.round(6).tolist(),
-        "margin": said.margin.round(4).tolist(),
-    }
+    reading = harmonised(model, reading) if harmonise else reading
+    said, classes = verdicts(model, reading), np.array(model.spec.class_names)
+
+    columns: dict[str, list[Any]] = {"input": names}
+    if model.spec.is_multi_label:
+        probabilities = model.probabilities(reading.logits)
+        columns["predicted"] = ["|".join(classes[row > 0.5]) for row in probabilities]
+        for name, shares in zip(classes, probabilities.T, strict=True):
+            columns[PROBABILITY + name] = shares.round(6).tolist()
+    else:
+        columns["predicted"] = classes[said.classes].tolist()
+        columns["confidence"] = said.confidence.round(6).tolist()
+        columns["margin"] = said.margin.round(4).tolist()
     if threshold is not None:
         columns["refer"] = _as_words(said.referred(threshold))
     if model.familiarity:

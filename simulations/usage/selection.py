@@ -13,6 +13,7 @@ from fedkanecoc.data.copies import number_copies
 from fedkanecoc.data.datasets import Dataset, file_sha256, load_dataset
 from fedkanecoc.data.groups import rows_by_owner
 from fedkanecoc.data.images import framings
+from fedkanecoc.data.lists import with_image_column
 from fedkanecoc.data.names import distinct, numbered
 from fedkanecoc.data.sources import is_at_hand, locate, naming, read_source
 from fedkanecoc.data.splits import SPLITS, Split, join
@@ -58,6 +59,8 @@ def select_rows(
 ) -> Selection:
     """`flags` are data settings. Without a `dataset` among them, it is the run's."""
     given = Settings.parse(flags)
+    if not spec.columns:
+        given = with_image_column(given)
     if run and ("dataset" not in flags or _is_the_runs(run, spec, flags)):
         settings = run.settings(flags)
         if settings.data == "python" and "dataset" not in flags:
@@ -92,7 +95,7 @@ def _own_dataset(run: RunFolder, spec: ModelSpec, settings: Settings) -> Dataset
     for name in ("split-seed", "label-column", "group-column"):
         if settings.to_dict()[name] != stored.to_dict()[name]:
             raise RunError(f"{name}: another would mix the run's training rows into the test.")
-    if settings.data in ("folder", "table", "npz") and not is_at_hand(settings):
+    if settings.data in ("folder", "list", "table", "npz") and not is_at_hand(settings):
         raise RunError(f"The run's data is no longer at {settings.dataset}. Use --dataset.")
     if not _sites_change_the_rows(settings):
         dataset = load_dataset(settings, spec, SPLITS[1:] if result.get("deployed") else SPLITS)
@@ -205,11 +208,11 @@ def _used_by_run(
     framed: np.ndarray, patients: np.ndarray | None, own: Dataset
 ) -> dict[str, np.ndarray]:
     """Which rows are in the run's `train` and `val` splits, or are of a patient with one there."""
-    flat = framed.reshape(-1, *framed.shape[2:])
-    numbers, *of_the_run = number_copies(flat, own.train.examples, own.val.examples)
+    ways = (framed[:, way] for way in range(framed.shape[1]))
+    *numbers, of_train, of_val = number_copies(*ways, own.train.examples, own.val.examples)
     used: dict[str, Any] = {}
-    for split, known in zip(("train", "val"), of_the_run, strict=True):
-        used[split] = np.isin(numbers, known).reshape(len(framed), -1).any(axis=1)
+    for split, known in {"train": of_train, "val": of_val}.items():
+        used[split] = np.isin(numbers, known).any(axis=0)
         if patients is not None:
             used[split] = np.isin(patients, patients[used[split]])
     return used

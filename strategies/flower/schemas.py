@@ -68,7 +68,7 @@ def merge(descriptions: Sequence[Description], crop: int = 0) -> Description:
     for client, schema in enumerate(schemas):
         if bool(schema.columns) != bool(first.columns):
             raise RunError(f"Only one of the clients 0 and {client} has a table.")
-        if not first.columns and schema.shape[:2] != first.shape[:2]:
+        if not first.columns and schema.shape[:-1] != first.shape[:-1]:
             raise RunError(
                 f"Clients 0 and {client} have images of {first.shape} and {schema.shape}."
             )

@@ -11,7 +11,9 @@ from sklearn.linear_model import Ridge
 from fedkanecoc.errors import RunError
 from fedkanecoc.federation.pooled import PooledRows
 from fedkanecoc.fitting import ridge
+from fedkanecoc.fitting.start import fit_start
 from fedkanecoc.models.classifier import Classifier
+from fedkanecoc.models.design import Design
 from fedkanecoc.queries.normal_equations import SumNormalEquations
 from tests.helpers import fitted, inputs_of, rng, small_model, small_rows
 
@@ -39,21 +41,48 @@ def sums_of(model, weights=(1, 1, 1, 1)):
     return PooledRows(IMAGES, LABELS).total(query, model)
 
 
+def solved(model, weights=(1, 1, 1, 1)):
+    return ridge.solve(ridge.Solver(sums_of(model, weights), Design(model).is_bend))
+
+
+def spline_penalty(inputs, penalties, stiffness=0):
+    """On the six coefficients of each input: one penalty on their straight part, and on the rest
+    another, which grows with the squared second differences."""
+    lines = np.linalg.qr(np.vander(np.arange(6), 2))[0]
+    straight, bends = lines @ lines.T, np.diff(np.eye(6), 2, axis=0)
+    of_bends = np.eye(6) - straight + stiffness * bends.T @ bends
+    return np.kron(np.eye(inputs), penalties[0] * straight + penalties[1] * of_bends)
+
+
+def penalised_ridge(columns, targets, penalty, weights=None):
+    """By scikit-learn, in the coordinates where that penalty is the plain one."""
+    change = np.linalg.inv(np.linalg.cholesky(penalty)).T
+    oracle = Ridge(1, fit_intercept=False).fit(columns @ change, targets, weights)
+    return lambda other: oracle.predict(other @ change)
+
+
 @pytest.mark.parametrize(
     "spec", [{}, {"centred": True}, {"feature_count": 60}, {"scale": True}, {"bits": 0}], ids=str
 )
 def test_the_closed_form_is_scikit_learns_class_balanced_ridge(spec):
     model = fitted(single_layer(**spec), IMAGES, LABELS)
     weights = 1 / (np.bincount(LABELS) + 30)
-    weights /= weights[LABELS].mean()
-    targets = np.array(model.spec.codebook or np.eye(4))[LABELS]
+    weights = (weights / weights[LABELS].mean())[LABELS]
     seen, unseen = (splines(inputs_of(model, x), model.spec.centred) for x in (IMAGES, UNSEEN))
-    oracle = Ridge(ridge.solve(sums_of(model, weights)).penalty, fit_intercept=False)
+    penalty = spline_penalty(model.spec.inputs, model.spec.penalties, 3 * ("feature_count" in spec))
+
     one_hot = np.eye(4)[LABELS]
-    errors = one_hot - oracle.fit(seen, one_hot, weights[LABELS]).predict(seen)
-    unexplained = np.average((errors**2).sum(axis=1), weights=weights[LABELS]) / (3 / 4)
-    expected = oracle.fit(seen, 2 / unexplained * targets, weights[LABELS]).predict(unseen)
+    fits = penalised_ridge(seen, one_hot, penalty, weights)
+    unexplained = np.average(((one_hot - fits(seen)) ** 2).sum(axis=1), weights=weights) / (3 / 4)
+    expected = 2 / unexplained * fits(unseen) @ np.array(model.spec.codebook or np.eye(4))
     np.testing.assert_allclose(model.logits(UNSEEN), expected, atol=2e-3)
+
+
+def test_of_many_features_only_the_first_have_bends():
+    model = fitted(single_layer(feature_count=1600, centred=True), IMAGES, LABELS)
+    [weight] = model.weights().values()
+    bends = weight[0, 0, :, :6].diff(2).abs().amax(1)
+    assert (Design(model).width, int((bends > 1e-6).sum())) == (3200, 400)
 
 
 def test_the_linear_control_is_a_linear_model():
@@ -64,33 +93,64 @@ def test_the_linear_control_is_a_linear_model():
     np.testing.assert_allclose(model.logits(a // 2 + b // 2), halfway, atol=1e-3)
 
 
-def test_the_penalty_is_the_likeliest_one():
+def test_the_evidence_is_the_marginal_likelihood_and_the_chosen_penalties_are_near_its_top():
     columns, targets = splines(IMAGES.reshape(400, -1)), np.eye(4)[LABELS].T
+    model = single_layer()
+    solver = ridge.Solver(sums_of(model), Design(model).is_bend)
 
-    def likelihood(penalty):
-        shape = np.eye(400) + columns @ columns.T / penalty
+    def likelihood(penalties):
+        shape = np.eye(400) + columns @ np.linalg.solve(spline_penalty(48, penalties), columns.T)
         noise = np.trace(targets @ np.linalg.solve(shape, targets.T)) / targets.size
         return multivariate_normal(cov=noise * shape).logpdf(targets).sum()
 
-    fit = ridge.solve(sums_of(single_layer()))
-    assert likelihood(fit.penalty) > max(likelihood(fit.penalty * 4), likelihood(fit.penalty / 4))
-    errors = targets.T - Ridge(fit.penalty, fit_intercept=False).fit(columns, targets.T).predict(
-        columns
+    fit = solver.best_fit()
+    for factors in [(16, 16), (1 / 16, 1 / 16), (1, 1 / 16)]:
+        other = fit.penalties.times(*factors)
+        loss = likelihood(fit.penalties) - likelihood(other)
+        assert loss > 0
+        assert loss / 2 == pytest.approx(
+            solver.fit(other).neg_log_evidence - fit.neg_log_evidence, rel=1e-3
+        )
+
+
+def test_bends_are_penalised_more_where_the_labels_follow_a_line():
+    def stiffness(values):
+        model = fitted(
+            single_layer(centred=True), IMAGES, np.digitize(values, np.percentile(values, [50]))
+        )
+        return model.spec.penalties[1] / model.spec.penalties[0]
+
+    offsets = IMAGES[:, 0, :, 0] - 127.5
+    assert stiffness(offsets.sum(axis=1)) > 1 >= stiffness(np.abs(offsets).sum(axis=1))
+
+
+@pytest.mark.parametrize("label_turns", [False, True])
+def test_the_data_decides_whether_images_are_turnable(label_turns):
+    """A bar lies along or across. The label is that, or else its length."""
+    images, labels = rng().integers(60, size=(200, 12, 12, 1), dtype=np.uint8), np.arange(200) % 2
+    for image, label, across, place in zip(
+        images, labels, rng(1).integers(2, size=200), rng(2).integers(3, 9, 200), strict=True
+    ):
+        length, across = (4 + 3 * label, across) if label_turns else (6, label)
+        (image.swapaxes(0, 1) if across else image)[place, 3 : 3 + length] = 150
+    model = single_layer(shape=(12, 12, 1), feature_count=20)
+    fit_start(
+        model, PooledRows(images, labels), closed_form=True, balance_classes=True, try_symmetry=True
     )
-    assert fit.error == pytest.approx(np.sum(errors**2) / 400, rel=1e-4)
+    assert model.spec.symmetric == label_turns
 
 
 def test_the_curvature_is_the_largest_eigenvalue_of_the_gram_matrix():
     columns = splines(IMAGES.reshape(400, -1))
     expected = np.linalg.eigvalsh(columns.T @ columns)[-1]
-    assert ridge.solve(sums_of(single_layer())).top_eigenvalue == pytest.approx(expected, rel=1e-3)
+    assert solved(single_layer()).top_eigenvalue == pytest.approx(expected, rel=1e-3)
 
 
 def test_the_pixels_of_a_ring_share_their_edge():
     """In a 4 x 4 image, a ring holds the pixels that flips and turns can swap."""
     model = single_layer(symmetric=True)
-    fit = ridge.solve(sums_of(model))
-    penalty, confidence = fit.penalty, 2 / (1 - fit.explained)
+    fit = solved(model)
+    penalty, confidence = spline_penalty(48, fit.penalties), 2 / (1 - fit.explained)
     fitted(model, IMAGES, LABELS, balance=False)
 
     def averaged(images):
@@ -98,8 +158,8 @@ def test_the_pixels_of_a_ring_share_their_edge():
         return np.mean([splines(x.reshape(len(x), -1)) for x in versions], axis=0)
 
     targets = confidence * np.array(model.spec.codebook)[LABELS]
-    oracle = Ridge(penalty, fit_intercept=False).fit(averaged(IMAGES), targets)
-    np.testing.assert_allclose(model.logits(UNSEEN), oracle.predict(averaged(UNSEEN)), atol=2e-3)
+    oracle = penalised_ridge(averaged(IMAGES), targets, penalty)
+    np.testing.assert_allclose(model.logits(UNSEEN), oracle(averaged(UNSEEN)), atol=2e-3)
 
 
 def test_an_equidistant_code_predicts_exactly_as_one_vs_all():
@@ -116,4 +176,4 @@ def test_sums_that_no_rows_could_give_are_refused():
     sums = sums_of(single_layer())
     sums.gram["0"].mul_(-1e3)
     with pytest.raises(RunError, match="no closed form"):
-        ridge.solve(sums)
+        ridge.solve(ridge.Solver(sums, Design(single_layer()).is_bend))

@@ -6,7 +6,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import numpy as np
 import pytest
 
-from fedkanecoc.catalogue import catalogue, fetch, supported_names
+from fedkanecoc.catalogue import catalogue, fetch
 from fedkanecoc.data.datasets import load_dataset
 from fedkanecoc.errors import RunError
 from fedkanecoc.settings import Settings
@@ -123,11 +123,6 @@ def test_digits_has_three_splits_with_every_class():
     assert sum(len(split.labels) for split in splits) == 1797
     assert all(len(set(split.labels)) == 10 for split in splits)
     assert not dataset.schema.can_turn
-
-
-def test_the_catalogue_is_the_single_label_2d_sets():
-    assert len(supported_names()) == 11
-    assert "chestmnist" not in supported_names()
 
 
 @pytest.mark.parametrize(

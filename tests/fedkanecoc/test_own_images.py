@@ -8,6 +8,7 @@ from fedkanecoc.data.partition import make_shards
 from fedkanecoc.errors import RunError
 from fedkanecoc.schema import Schema
 from fedkanecoc.settings import Settings
+from simulations.configuration import resolve
 from tests.helpers import rng, write_images
 
 
@@ -76,7 +77,8 @@ def test_folders_give_splits_and_sites(tmp_path, layout):
         ("dark/3.png", lambda whole: whole[:-40], r"cannot read the image .*dark/3\.png"),
         ("dark/3.png", lambda whole: b"", r"dark/3\.png"),
         ("loose.png", lambda whole: whole, r"loose\.png is not in a class folder"),
-        ("dark/scan.nii.gz", lambda whole: whole, r"scan\.nii\.gz is not supported"),
+        ("dark/scan.nii.gz", lambda whole: whole, r"cannot read the image .*scan\.nii\.gz"),
+        ("dark/slide.svs", lambda whole: whole, r"slide\.svs is not supported"),
     ],
 )
 def test_a_bad_file_is_named(tmp_path, name, content, message):
@@ -104,14 +106,29 @@ def test_an_npz_file_with_any_labels_and_one_split(tmp_path, names):
     assert np.array_equal(dataset.test.labels, dataset.test.examples[:, 0, 0, 0] % 2)
 
 
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_an_npz_file_in_any_storage_with_one_hot_labels(tmp_path, save, order):
+    images = np.asarray(rng().integers(256, size=(40, 5, 6), dtype=np.uint8), order=order)
+    save(tmp_path / "own.npz", images=images, labels=np.eye(2)[np.arange(40) % 2])
+    test = load({"dataset": str(tmp_path / "own.npz")}).test
+    assert np.array_equal(test.examples[..., 0], images[test.positions])
+    assert np.array_equal(test.labels, test.positions % 2)
+
+
 @pytest.mark.parametrize(
-    ("images", "labels", "message"),
-    [((9, 4, 4), (9, 3), "multi-label"), ((9, 8, 8, 8), (9,), "3D")],
+    ("side", "values", "expected"),
+    [
+        (40, {}, 40),
+        (300, {}, 64),
+        (300, {"crop": 50}, 50),
+        (300, {"backbone": "any"}, 224),
+        (300, {"features": "pixels"}, 28),
+    ],
 )
-def test_multi_label_and_3d_files_are_refused(tmp_path, images, labels, message):
-    np.savez(tmp_path / "own.npz", train_images=np.zeros(images), train_labels=np.zeros(labels))
-    with pytest.raises(RunError, match=rf"own\.npz.*{message}"):
-        load({"dataset": str(tmp_path / "own.npz")})
+def test_images_keep_their_size_up_to_what_the_features_can_use(tmp_path, side, values, expected):
+    write_images(tmp_path, save=lambda picture, path: picture.resize((side, side)).save(path))
+    assert resolve({"dataset": str(tmp_path)} | values).image_size == expected
 
 
 def test_only_photographs_are_cropped():

@@ -31,7 +31,7 @@ def test_flower_knows_the_same_settings_and_defaults():
         ({"participation": 1.5}, "participation = 1.5"),
         ({"hidden": "5,x"}, "hidden = '5,x'"),
         ({"head": "linear"}, "'ecoc' or 'softmax'"),
-        ({"dataset": "chestmnist"}, "multi-label and 3D sets are not supported"),
+        ({"dataset": "organmnist3d", "image-size": 128}, "should be 28 or 64"),
         ({"dataset": "mnist"}, "no such file or folder, nor digits"),
         ({"kan": "fast", "grid": 1}, "needs at least 2 centres"),
         ({"kan": "faster", "hidden": "5,1"}, "erases a width of 1"),

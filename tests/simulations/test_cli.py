@@ -31,7 +31,7 @@ def test_a_run_in_a_folder_with_modules_of_the_same_names(tmp_path):
     [
         (["--roundz", 3], "roundz: no such setting. Did you mean rounds?"),
         (["--alpha", -1], "alpha = '-1'"),
-        (["paper"], "choose from centralized-best, paper-ecoc"),
+        (["paper"], "choose from best, centralized-best, paper-ecoc"),
         (["absent.toml"], "Cannot read absent.toml"),
         (["--engine", "flower", "--client-cpus", 999], "client-cpus: 999 is more than"),
         (["--engine", "flower", "--client-gpus", 0.5], "torch sees no GPU"),

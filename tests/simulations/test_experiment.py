@@ -202,7 +202,7 @@ def test_divergence_names_the_round_the_client_and_the_bit(tmp_path, mode, messa
     [
         ({"bits": 2}, "bits: 10 classes need"),
         ({"clients": 5000}, "clients: 5000"),
-        ({"feature-count": 2000}, "10,000 unknowns a bit; the limit is"),
+        ({"feature-count": 9600}, "10,000 unknowns a bit; the limit is"),
         (
             {
                 "feature-count": 20000,

@@ -10,7 +10,6 @@ from sklearn.linear_model import Ridge
 
 from fedkanecoc.data.study import load_study
 from fedkanecoc.errors import RunError
-from fedkanecoc.fitting import start
 from fedkanecoc.models.design import Design
 from simulations.api import Run
 from simulations.run_folder import RunFolder
@@ -29,8 +28,8 @@ def tables(tmp_path):
     return old | {"site-column": "site", "strategy": "oneshot"}
 
 
-def assert_is_a_fresh_fit(path, penalty):
-    """Against scikit-learn's ridge regression on the same features and class weights."""
+def assert_is_a_fresh_fit(path):
+    """Against scikit-learn's ridge regression on the same features, class weights and penalties."""
     model = Run(path).model
     data = load_study(RunFolder(path).settings(), model.spec.schema).dataset
     train, test = (
@@ -39,30 +38,29 @@ def assert_is_a_fresh_fit(path, penalty):
     )
     weights = np.array(model.spec.class_weights)[data.train.labels]
     indicators = np.eye(len(model.spec.class_names))[data.train.labels]
-    ridge = Ridge(penalty, fit_intercept=False).fit(train, indicators, sample_weight=weights)
-    fits = ridge.predict(test) @ model.head.class_targets()
+    scales = np.array(model.spec.penalties)[Design(model).is_bend.astype(int)] ** -0.5
+    ridge = Ridge(1, fit_intercept=False).fit(train * scales, indicators, sample_weight=weights)
+    fits = ridge.predict(test * scales) @ model.head.class_targets()
     logits = model.logits(data.test.examples)
     np.testing.assert_allclose(logits / logits.std(), fits / fits.std(), atol=1e-3)
 
 
 @pytest.mark.parametrize("keep_sums", [False, True])
 def test_each_gives_a_fresh_fit_on_the_same_features(tmp_path, tables, monkeypatch, keep_sums):
-    fits, solve = [], start.solve
-    monkeypatch.setattr(start, "solve", lambda sums: fits.append(solve(sums)) or fits[-1])
     first = Run(simulate(tmp_path / "first", tables | {"keep-sums": keep_sums}).path)
     assert bool(list(first.path.glob("sums-*"))) == keep_sums
 
     sent = replies_sent(monkeypatch)
     call("forget", first.path, "--site", "B", "--out", tmp_path / "less")
     assert bool(sent) != keep_sums
-    assert_is_a_fresh_fit(tmp_path / "less", fits[-1].penalty)
+    assert_is_a_fresh_fit(tmp_path / "less")
     assert list(Run(tmp_path / "less").result["test_by_site"]) == ["a", "c"]
     assert len(list(tmp_path.glob("less/sums-*"))) == 4 * keep_sums
     assert Run(tmp_path / "less").model.features.fingerprint() == first.model.features.fingerprint()
 
     shutil.rmtree(first.path)
     call("join", tmp_path / "less", tmp_path / "d.csv", "--out", tmp_path / "more")
-    assert_is_a_fresh_fit(tmp_path / "more", fits[-1].penalty)
+    assert_is_a_fresh_fit(tmp_path / "more")
     more = Run(tmp_path / "more")
     assert more.model.spec.class_names == ("0", "1", "2", "3")
     assert more.result["test_by_site"]["d"]["accuracy"] > 0.6  # most of its rows are of that class

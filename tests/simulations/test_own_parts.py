@@ -79,8 +79,8 @@ def test_a_dataframe_with_sites_makes_a_client_of_each(tmp_path):
         (np.zeros((9, 3)), "should be \\(examples, labels\\)"),
         ((np.zeros((9, 3)), [1, 2]), "one for each of the 9 examples"),
         ((np.full((2, 3), np.nan), [1, 2]), "not a finite number"),
-        ((np.zeros((2, 3)), [1, np.nan]), "labels is missing"),
-        ((np.zeros((2, 9, 9, 9)), [1, 2]), "up to 4 channels"),
+        ((np.zeros((2, 3)), [1, np.nan]), "a label is missing"),
+        ((np.zeros((2, 9, 9, 9, 9)), [1, 2]), "up to 4 channels"),
         ({"learn": (np.zeros((2, 3)), [1, 2])}, "the key 'learn'"),
     ],
 )

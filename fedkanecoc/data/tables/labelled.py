@@ -1,20 +1,24 @@
 """What each column of a table is for: label, site, split, patient, input, or nothing."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from fedkanecoc.data.findings import UNKNOWN, as_findings
+from fedkanecoc.data.folders import with_dicom_patients
+from fedkanecoc.data.lists import listed_files
 from fedkanecoc.data.names import plain, words_of
-from fedkanecoc.data.splits import Split, split_named
+from fedkanecoc.data.splits import Split, as_classes, split_named
 from fedkanecoc.data.tables.columns import Column, read_column, read_like, required_columns
 from fedkanecoc.data.tables.identifiers import Role, role_of, share_of_one_label
 from fedkanecoc.data.tables.missing import MISSING
 from fedkanecoc.data.tables.numerals import is_number
 from fedkanecoc.data.tables.table import Table
 from fedkanecoc.errors import RunError
-from fedkanecoc.schema import Schema
+from fedkanecoc.schema import ColumnType, Schema
 from fedkanecoc.settings import Settings
 
 _SPLIT_COLUMN = "split"
@@ -23,7 +27,9 @@ _FEWEST_OF_A_CLASS = 5  # rows, if its name is also a word for missing
 
 class LabelledTable(NamedTuple):
     splits: dict[str, Split]
-    schema: Schema  # without classes, and with all the categories that the table has
+    schema: (
+        Schema  # with any findings as its classes, and with all the categories that the table has
+    )
     left_out: dict[str, str]  # the columns that are no inputs, each with the reason
 
 
@@ -31,12 +37,17 @@ def read_labelled_table(
     path: Path, settings: Settings, label: str, like: Schema | None = None
 ) -> LabelledTable:
     """The inputs are the columns of the schema to be `like`, or else all measurements."""
-    given = {"label": label, "site": settings.site_column, "patient": settings.group_column}
+    given = {"site": settings.site_column, "patient": settings.group_column}
     given = {use: name for use, name in given.items() if name}
     kept = like.columns if like else settings.kept
+    findings = [name.strip() for name in label.split(",")] if "," in label else []
     required = [*given.values(), *(required_columns(like) if like else ())]
-    table = Table.read(path, required, likely=[*kept, *settings.ignored])
-    for name in () if like else (*settings.ignored, *settings.kept):
+    required += [] if findings else [label]
+    required += [settings.image_column] if settings.data == "list" else []
+    table = Table.read(path, required, likely=[label, *findings, *kept, *settings.ignored])
+    if table.has(label):  # a name may have a comma
+        given["label"], findings = label, []
+    for name in (*findings, *(() if like else (*settings.ignored, *settings.kept))):
         if not table.has(name):
             table.faults.add(f"it has no column {name!r}")
 
@@ -44,38 +55,50 @@ def read_labelled_table(
     if table.has(_SPLIT_COLUMN) and not is_taken(_SPLIT_COLUMN):
         given["split"] = _SPLIT_COLUMN
     named = _named_rows(table, given)
+    labels = _findings(table, findings) if findings else named["label"]
+    classes = as_classes(labels)
 
-    has_a_use = _among([*kept, *given.values()])
+    has_a_use = _among([*kept, *findings, *given.values(), settings.image_column])
     others = {name: read_column(table, name) for name in table.names if not has_a_use(name)}
-    roles = {name: role_of(name, column, named["label"]) for name, column in others.items()}
+    roles = {name: role_of(name, column, classes) for name, column in others.items()}
     is_ignored = _among(settings.ignored)
     left_out = _unnamed(table) | {
         name: "it is in ignore-columns" if is_ignored(name) else role.value
         for name, role in roles.items()
         if like or is_ignored(name) or role is not Role.MEASUREMENT
     }
-    if like:
+    if settings.data == "list":
+        examples = listed_files(table, settings.image_column, path)
+        schema, left_out = Schema((), (), label_column=label), {}
+    elif like:
         examples, schema = read_like(table, like), like
     else:
         examples, schema = _inputs(table, label, kept, others, left_out)
     table.faults.check()
 
-    patient = given.get("patient") or _patient_column(roles, others, named["label"])
+    patient = given.get("patient") or _patient_column(roles, others, classes)
     patients = _patients(table.texts(patient)) if patient else None
     if patients is not None and len(np.unique(patients)) < len(patients):
         for name in filter(_among([str(patient)]), set(table.names) - set(schema.columns)):
             left_out[name] = Role.PATIENT.value
 
+    names = table.row_names(Path("" if path.is_dir() else path.name))
+    if settings.data == "list":
+        names, patients = (
+            table.texts(settings.image_column),
+            with_dicom_patients(examples.tolist(), patients),
+        )
+
     rows = Split(
         examples,
-        named["label"],
+        labels,
         named.get("site"),
         patients,
         positions=np.arange(len(table)),
-        names=table.row_names(Path("" if path.is_dir() else path.name)),
+        names=names,
     )
     splits = rows.divide(named.get("split", np.full(len(table), "train")))
-    return LabelledTable(splits, schema, left_out)
+    return LabelledTable(splits, replace(schema, class_names=tuple(findings)), left_out)
 
 
 def sites_and_splits(file_names: Sequence[str]) -> tuple[list[str], list[str]]:
@@ -112,6 +135,19 @@ def _named_rows(table: Table, given: dict[str, str]) -> dict[str, np.ndarray]:
             is_missing = _are_missing_labels(texts) if use == "label" else texts == ""
             table.add_fault(is_missing, column, "the value is missing")
     return named
+
+
+def _findings(table: Table, names: Sequence[str]) -> np.ndarray:
+    """An empty cell is not known, and so is a column that a site's file lacks."""
+    columns = []
+    for name in names:
+        values = read_column(table, name, ColumnType("number"))
+        is_odd = values.is_stray | ~(
+            np.isin(values.values, (1, 0, UNKNOWN)) | np.isnan(values.values)
+        )
+        table.add_fault(is_odd, name, "a finding should be 1 or yes, 0 or no, or else -1 or empty")
+        columns.append(np.where(is_odd, UNKNOWN, values.values))
+    return as_findings(np.stack(columns, axis=1))
 
 
 def _are_missing_labels(labels: np.ndarray) -> np.ndarray:
