@@ -18,7 +18,7 @@ from fedkanecoc.fitting.calibration import best_temperature, calibrate, calibrat
 from fedkanecoc.fitting.familiarity import fit_familiarity_alone, set_limit
 from fedkanecoc.hardware import threads
 from fedkanecoc.inspection.analysis import analyse
-from fedkanecoc.inspection.harmonisation import harmonised
+from fedkanecoc.inspection.harmonisation import colours_of, harmonised
 from fedkanecoc.inspection.intervals import Intervals, intervals
 from fedkanecoc.inspection.qualifications import other_scores
 from fedkanecoc.inspection.site_scores import MOST_WITH_INTERVALS, Scored, score_rows, score_sums
@@ -70,6 +70,8 @@ class CentralEvaluator:
         spec = model.spec
         with threads(usable_cores(self.settings)) as pool:
             self.test.inputs(model, pool)
+        if not spec.columns:
+            model.spec = replace(spec, colours=colours_of(self.dataset.val.examples))
         if model.familiarity:
             set_limit(model, distance_counts(model, self.val))
         else:  # in a private run the clients are not asked

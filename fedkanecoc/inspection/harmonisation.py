@@ -1,8 +1,9 @@
 """Adapting a model's answers to the images of one new site, without any of its labels.
 
 A new stain or camera pushes all of a site's images towards some class, while the classes still form
-clusters. So the site's mean answer is taken away, and the clusters then settle the labels, by
-linear discriminant analysis on the model's own guesses.
+clusters. So the model is asked twice: about the images as they are, and about them in the colours
+that it knows. Both times the site's mean feature and mean answer are taken away. The clusters then
+settle the labels, by linear discriminant analysis on the model's own guesses.
 
 A site that only has more of some classes also has an uneven mean answer. But its images are like
 the training rows, and then nothing is changed.
@@ -14,7 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedkanecoc.data.on_disk import pieces
+from fedkanecoc.data.on_disk import Examples, mapped, pieces
 from fedkanecoc.errors import RunError
 from fedkanecoc.hardware import standard_torch
 from fedkanecoc.models.model import Model
@@ -23,7 +24,7 @@ from fedkanecoc.models.readings import Reading
 FEWEST_IMAGES = 20
 _SHIFTED = 1.3  # times the usual distance from the training rows; label skew gives up to 1.15
 _SHRINKAGE, _MOST_PASSES = 0.3, 10
-_ROWS_PER_PASS = 256
+_ROWS_PER_PASS, _COLOUR_SAMPLE = 256, 200
 
 
 @standard_torch()
@@ -36,12 +37,16 @@ def harmonised(model: Model, reading: Reading) -> Reading:
         )
     if len(reading.logits) < FEWEST_IMAGES:
         return reading
-    inputs = _prepared(model, reading.examples)
-    if np.median(model.distances(reading.examples, inputs)) < _SHIFTED * model.spec.usual_distance:
+    images = reading.examples
+    inputs = _prepared(model, images)
+    if np.median(model.distances(images, inputs)) < _SHIFTED * model.spec.usual_distance:
         return reading
 
-    scores = model.head.class_scores(reading.logits)
-    settled = _discriminant_scores(_traits(model, inputs), scores - scores.mean(axis=0))
+    views = [images, _recoloured(images, model.spec.colours)] if model.spec.colours else [images]
+    centred = [_centred(model, view) for view in views]
+    scores = np.mean([model.head.class_scores(model.logits_of(x)) for x in centred], axis=0)
+    scores -= scores.mean(axis=0)
+    settled = _discriminant_scores(_traits(model, centred[0]), scores)
     # The clusters were fitted to these very rows, so the model's own margins set the confidence.
     settled *= np.median(_margins(scores)) / max(np.median(_margins(settled)), 1e-9)
     return reading._replace(logits=model.head.logits_for(settled).astype(np.float32))
@@ -53,6 +58,33 @@ def harmonised_by_site(model: Model, reading: Reading, sites: Collection[np.ndar
     for rows in sites or [np.arange(len(logits))]:
         logits[rows] = harmonised(model, Reading(*(part[rows] for part in reading))).logits
     return reading._replace(logits=logits)
+
+
+def colours_of(images: Examples) -> tuple[tuple[float, float], ...]:
+    """The mean and the standard deviation of each channel, in some of these images."""
+    sample = np.asarray(images[:: len(images) // _COLOUR_SAMPLE + 1])
+    channels = np.moveaxis(sample, -1, 0)
+    return tuple((float(values.mean()), float(values.std())) for values in channels)
+
+
+def _recoloured(images: Examples, colours: tuple[tuple[float, float], ...]) -> Examples:
+    (means, deviations), (own_means, own) = np.array(colours).T, np.array(colours_of(images)).T
+
+    def recolour(piece: np.ndarray) -> np.ndarray:
+        values = (piece - own_means) / own.clip(1) * deviations + means
+        return values.round().clip(0, 255).astype(np.uint8)
+
+    return mapped(recolour, images)
+
+
+def _centred(model: Model, images: Examples) -> Tensor:
+    """Features are moved before they are put on the grid, whose ends would cut them off."""
+    stage = model.features
+    if not stage:
+        return _prepared(model, images)
+    parts = (torch.tensor(piece, device=model.device) for piece in pieces(images))
+    measured = torch.cat([stage.measure(batch) for part in parts for batch in stage.passes(part)])
+    return stage.in_eight_bits(measured - measured.mean(0) + stage.centre)
 
 
 def _prepared(model: Model, images: np.ndarray) -> Tensor:

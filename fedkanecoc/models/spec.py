@@ -42,6 +42,7 @@ class ModelSpec(Schema):
     erased: tuple[int, ...] = ()  # bits that were never trained, and have no vote
     has_familiarity: bool = False  # whether it knows what its training rows look like
     usual_distance: float = 1  # from those: the median of the validation rows
+    colours: tuple[tuple[float, float], ...] = ()  # their channels' means and standard deviations
     temperature: float = 1
     confidence_percentiles: tuple[float, ...] = ()  # on the validation split
     module: ModuleSpec | None = None

@@ -17,7 +17,7 @@ from fedkanecoc.tensors import Tensors
 STRIP = 256  # rows of the Gram matrix
 _TERMS_PER_PASS = 2**21
 _MOST_JITTER = 100
-_JITTER_SHARE = 0.1  # more adds little at an unseen site, and costs accuracy at the others
+_JITTER_SHARE = 0.5  # less helps an unseen site less, though it also costs the others less
 
 
 @dataclass(frozen=True)
