@@ -83,8 +83,8 @@ def make_spec(settings: Settings, schema: Schema) -> ModelSpec:
     in_rings = symmetric and settings.closed_form and settings.features == "pixels"
     has_filters = settings.features == "filters" and not schema.columns
     has_backbone = settings.backbone and not schema.columns
-    filter_side = _LARGEST_VOLUME_SIDE if schema.is_volume else LARGEST_FILTER_SIDE
-    is_large = not schema.is_volume and min(schema.shape[:2]) >= filter_side
+    usual_side = _LARGEST_VOLUME_SIDE if schema.is_volume else LARGEST_FILTER_SIDE
+    is_large = not schema.is_volume and min(schema.shape[:2]) >= usual_side
     affords_more = is_large and settings.closed_form and not has_backbone
     feature_count = settings.feature_count or (
         _FEATURES_OF_LARGE_IMAGES if affords_more else _FEATURES
@@ -100,7 +100,7 @@ def make_spec(settings: Settings, schema: Schema) -> ModelSpec:
         scale=settings.scale,
         centred=settings.centred,
         feature_count=feature_count if has_filters else 0,
-        filter_side=filter_side,
+        filter_side=settings.filter_size or usual_side,
         backbone=describe_backbone(settings.backbone, settings.backbone_size)
         if has_backbone
         else None,
@@ -136,6 +136,7 @@ def make_stages(
         balance_classes=settings.balance_classes,
         seed=settings.seed,
         jitter=settings.without_unused().jitter,
+        balance_sites=_balances_sites(settings, spec),
         try_symmetry=_may_be_turnable(settings, spec),
         keep_features=bool(settings.start_from),
         size_steps=None if is_oneshot else partial(_step_sizes, settings),
@@ -206,7 +207,9 @@ def make_personal_plan(settings: Settings, model: Model, start: Start) -> Person
     method, strength = settings.personal_method, settings.personal_strength
     strengths = STRENGTHS if strength == "auto" else (strength,)
     candidates = {"closed-form": strengths, "fine-tune": EPOCHS}.get(method, (0.0,))
-    return PersonalPlan(method, candidates, recipe, settings.seed)
+    return PersonalPlan(
+        method, candidates, recipe, settings.seed, _balances_sites(settings, model.spec)
+    )
 
 
 def _stored_model(settings: Settings, schema: Schema) -> Model:
@@ -229,6 +232,12 @@ def _stored_model(settings: Settings, schema: Schema) -> Model:
     model.spec, model.familiarity = spec, None
     limits.check_model(settings, model)
     return model
+
+
+def _balances_sites(settings: Settings, spec: ModelSpec) -> bool:
+    """In a table, a site's mix of classes mostly follows from its patients, and is worth
+    knowing."""
+    return bool(settings.effective().get("balance-sites")) and not spec.columns
 
 
 def _may_be_turnable(settings: Settings, spec: ModelSpec) -> bool:

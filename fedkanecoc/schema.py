@@ -15,6 +15,7 @@ class ColumnType(NamedTuple):
     has_missing: bool = False  # whether training rows lacked it
     is_optional: bool = False  # whether a site had no such column, so a table may do without
     day_first: bool | None = None  # in the training rows' dates, if those showed it
+    unit: str = ""  # if their cells named one
 
 
 class ColumnInput(NamedTuple):

@@ -21,6 +21,7 @@ _DECIDING = (
         "keep-columns",
         "crop",
         "backbone",
+        "filter-size",
         "features",
     ),
 )
@@ -127,6 +128,7 @@ def _image_size(settings: Settings, reads_pixels: bool) -> int:
         largest = _SMALL_SIDE
     else:
         largest = _BACKBONE_SIDE if settings.backbone and len(shape) < 3 else LARGEST_FILTER_SIDE
+    largest = max(largest, min(settings.filter_size, _BACKBONE_SIDE))
     return max(_LEAST_SIDE, min(max(shape, default=largest), largest))
 
 

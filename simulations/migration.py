@@ -30,6 +30,9 @@ _ADDED_IN_FORMAT_2: dict[str, Any] = {
     "image-column": "",
     "backbone": "",
     "backbone-size": 0,
+    "balance-sites": False,
+    "category-columns": "",
+    "filter-size": 100_000,
     "site-crops": "",
     "folds": 0,
     "fold": 0,
@@ -91,6 +94,12 @@ def checkpoint_of_format_1(
     if "heard" in tensors:
         tensors = _private_answers(tensors)
     return facts, tensors
+
+
+def identity_of_format_1(identity: Mapping[str, Any]) -> dict[str, Any]:
+    """What an unfinished run rests on. `turnable` had no third value."""
+    turnable = identity.get("turnable")
+    return dict(identity) | ({"turnable": str(turnable).lower()} if turnable is not None else {})
 
 
 def metrics_for_header(row: Mapping[str, Any], header: Sequence[str]) -> dict[str, Any]:

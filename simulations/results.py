@@ -41,7 +41,7 @@ _AUTOMATIC: tuple[str, ...] = (
     "server-momentum",
     "server-rate",
 )
-_AUTOMATIC += ("feature-count", "turnable", "backbone-size")
+_AUTOMATIC += ("feature-count", "turnable", "backbone-size", "filter-size")
 _FACTS = ("done", "seconds", "failures", "models", "starts", "scores", "by_site")
 
 
@@ -179,7 +179,7 @@ class Results:
         if self.settings.closed_form and not derived:  # as in a resumed run of format 1
             values["learning-rate"] = values["server-momentum"] = "auto"
         values |= {"bits": spec.logits, "grid": spec.grid, "feature-count": spec.feature_count}
-        values |= {"turnable": str(spec.symmetric).lower()}
+        values |= {"turnable": str(spec.symmetric).lower(), "filter-size": spec.filter_side}
         values |= {"backbone-size": spec.backbone.side if spec.backbone else 0}
         return {
             name: values[name]
@@ -192,6 +192,8 @@ class Results:
         assert self.last
         found: Metrics = {"thresholds": self.last.thresholds}
         intervals: Metrics = {"test": self.last.intervals} if self.last.intervals else {}
+        if self.settings.mode == "local" and len(self.by_site) < len(self.last.rows_by_site):
+            self.by_site = {}  # as when an earlier version has trained some of the clients
         kinds = {"": self.by_site, "_personal": self.personal.by_site if self.personal else {}}
         for ending, by_site in kinds.items():
             if by_site:

@@ -21,7 +21,7 @@ from fedkanecoc.errors import RunError
 from fedkanecoc.settings import Settings, setting_names
 from fedkanecoc.storage import write_whole
 from simulations.configuration import read_toml
-from simulations.migration import config_of_format_1, is_format_1
+from simulations.migration import config_of_format_1, identity_of_format_1, is_format_1
 from simulations.spreadsheet import write_rows
 
 FORMAT = 2
@@ -114,7 +114,7 @@ class RunFolder:
         text = json.dumps(identity)
         if not self.begun:
             self.write(_IDENTITY, text.encode())
-        now, then = json.loads(text), self._json(_IDENTITY)
+        now, then = json.loads(text), identity_of_format_1(self._json(_IDENTITY))
         for name in then:
             if name in now and now[name] != then[name]:
                 raise RunError(

@@ -203,6 +203,8 @@ def _with_findings(
         }, schema
 
     names = schema.class_names or tuple(map(str, range(max(counts))))
+    if like and not is_array and names != like.class_names:
+        raise RunError(f"the model's findings are {', '.join(like.class_names)}")
     if len(names) != max(counts) or (
         like and (not like.is_multi_label or len(like.class_names) != len(names))
     ):

@@ -37,12 +37,18 @@ def load_study(settings: Settings, like: Schema | None = None) -> Study:
     """With `like`, for a stored model of that schema."""
     dataset = _load_base(settings, like)
     study = Study(dataset, deal(dataset, settings))
-    for name, path in settings.data_by_added_site.items():
-        study = _with_site(study, name, path, settings)
+    first_number = max(len(study.sites), 1)
+    if settings.dropped_sites:
+        study = _without(study, settings.dropped_sites)
+    for number, (name, path) in enumerate(settings.data_by_added_site.items(), first_number):
+        study = _with_site(study, name, number, path, settings)
     if settings.feature_shift and not dataset.schema.columns:
         study = _shifted(study, settings.feature_shift, settings.seed)
-    if settings.dropped_sites or settings.hold_out_site:
-        study = _without(study, settings.dropped_sites, settings.hold_out_site)
+    if settings.hold_out_site:
+        study = _without(study, [], settings.hold_out_site)
+    if dataset.site_names and settings.partition == "natural":
+        names = tuple(site.name for site in study.clients)
+        study = replace(study, dataset=replace(study.dataset, site_names=names))
     if like or not dataset.schema.columns:
         return study
 
@@ -86,7 +92,7 @@ def _load_base(settings: Settings, like: Schema | None) -> Dataset:
     )
 
 
-def _with_site(study: Study, name: str, path: str, settings: Settings) -> Study:
+def _with_site(study: Study, name: str, number: int, path: str, settings: Settings) -> Study:
     if plain(name) in (plain(site.name) for site in study.sites):
         raise RunError(f"added-sites: there already is a site {name!r}.")
     dataset, own = (
@@ -101,7 +107,7 @@ def _with_site(study: Study, name: str, path: str, settings: Settings) -> Study:
     before, after = _splits(dataset), _splits(added)
     rows = (len(before[s].labels) + np.arange(len(after[s].labels)) for s in SPLITS)
     others = study.sites or [Site("0", 0, *(np.arange(len(before[s].labels)) for s in SPLITS))]
-    sites = [*others, Site(name, len(others), *rows)]
+    sites = [*others, Site(name, number, *rows)]
     schema = replace(dataset.schema, class_names=added.schema.class_names)
     splits = {s: join([replace(before[s], sites=None), after[s]]) for s in SPLITS}
     return Study(_with_splits(replace(dataset, schema=schema), splits), sites)
@@ -121,13 +127,13 @@ def _shifted(study: Study, strength: float, seed: int) -> Study:
     return replace(study, dataset=_with_splits(study.dataset, splits))
 
 
-def _without(study: Study, dropped: Sequence[str], held_out: str) -> Study:
+def _without(study: Study, dropped: Sequence[str], held_out: str = "") -> Study:
     """The rows of a held-out site, from all splits, become the test split."""
     names, before = [site.name for site in study.clients], _splits(study.dataset)
     absent = [find_site(name, names, "without-sites") for name in dropped]
     absent += [find_site(held_out, names, "hold-out-site")] if held_out else []
     if len(set(absent)) < len(absent):
-        raise RunError("without-sites: a site is named twice, or is also held out.")
+        raise RunError("without-sites: a site is named twice.")
 
     sites, splits = [site for site in study.sites if site.name not in absent], {}
     for name, split in before.items():

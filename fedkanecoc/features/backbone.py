@@ -72,19 +72,14 @@ class Backbone(FeatureStage):
 
     def measure(self, images: Tensor) -> Tensor:
         if self.exported:
-            of_network = (
-                self.exported(_as_pictures(images)).unflatten(0, (images.shape[0], -1)).mean(1)
-            )
-            parts = [self.filters.measure(images)] if self.filters else []
+            of_network = _mean_of_views(self.exported(_as_pictures(images)), images.shape[0])
         else:
-            of_network = torch.as_tensor(self.of_network(images.numpy(force=True))).to(
-                images.device
-            )
-            measured = (
-                map(self.filters.measure, self.filters.passes(images)) if self.filters else ()
-            )
-            parts = [torch.cat(list(measured))] if self.filters else []
-        return torch.cat([*parts, of_network], dim=1)
+            of_network = self.centre.new_tensor(self.of_network(images.numpy(force=True)))
+        if not self.filters:
+            return of_network
+        passes = (images,) if self.exported else self.filters.passes(images)
+        of_filters = torch.cat([self.filters.measure(batch) for batch in passes])
+        return torch.cat([of_filters, of_network], dim=1)
 
     def of_network(self, images: np.ndarray) -> np.ndarray:
         device = self.centre.device
@@ -95,12 +90,10 @@ class Backbone(FeatureStage):
             if not len(new):
                 return np.zeros((0, self.spec.features), np.float32)
             # One at a time costs a CPU nothing, and then no image's rounding depends on another.
-            batches = torch.tensor(new, device=device).split(
-                1 if device.type == "cpu" else len(new)
-            )
-            network = self._network(kind)
+            size, network = 1 if device.type == "cpu" else len(new), self._network(kind)
+            batches = torch.tensor(new, device=device).split(size)
             views = torch.cat([network(_as_pictures(batch)) for batch in batches])
-            return views.unflatten(0, (len(new), -1)).mean(1).numpy(force=True)
+            return _mean_of_views(views, len(new)).numpy(force=True)
 
         about = f"{self.spec.sha256} {self.spec.side} {kind} {device.type} {_PREPROCESSING}"
         return cached(compute, images, about)
@@ -161,6 +154,10 @@ def _as_pictures(images: Tensor) -> Tensor:
         for axis in (1, 2, 3)
     ]
     return torch.stack(views, dim=1).flatten(0, 1)
+
+
+def _mean_of_views(features: Tensor, examples: int) -> Tensor:
+    return features.unflatten(0, (examples, -1)).mean(1)
 
 
 def _fastest_type(device: torch.device) -> torch.dtype:

@@ -68,6 +68,7 @@ def fit_start(
     balance_classes: bool,
     seed: int = 0,
     jitter: int = 0,
+    balance_sites: bool = False,
     try_symmetry: bool = False,
     keep_features: bool = False,
     size_steps: Callable[[Fit], StepSizes] | None = None,
@@ -106,7 +107,8 @@ def fit_start(
         return start
 
     design, copies = Design(model), jitter if len(spec.shape) == 3 else 0
-    solver = Solver(federation.total(SumNormalEquations(by_class, copies), model), design.is_bend)
+    query = SumNormalEquations(by_class, copies, balance_sites)
+    solver = Solver(federation.total(query, model), design.is_bend)
     fit = solve(
         solver, Penalties(*spec.penalties) if kept and spec.penalties else None, is_multi_label
     )

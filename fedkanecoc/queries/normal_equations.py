@@ -13,6 +13,7 @@ from fedkanecoc.federation.shard import Shard
 from fedkanecoc.models.design import Design
 from fedkanecoc.models.model import Model
 from fedkanecoc.tensors import Tensors
+from fedkanecoc.training.site_balance import target_sizes
 
 STRIP = 256  # rows of the Gram matrix
 _TERMS_PER_PASS = 2**21
@@ -49,12 +50,17 @@ class SumNormalEquations(SumQuery[NormalEquations]):
 
     class_weights: Tensor  # of a row of each class; or the prevalence of each finding
     jitter: int = 0  # copies of each image
+    balance_site: bool = False
 
     def identity(self, model: Model) -> bytes:
         """A model that starts from another keeps its class weights, or has none. So the first
         stands for all, and a class can be added."""
         terms = Design(model).table.numpy(force=True).tobytes()
-        return super().identity(model) + terms + f"{self.jitter} {self.class_weights[0]}".encode()
+        return (
+            super().identity(model)
+            + terms
+            + f"{self.jitter} {self.balance_site} {self.class_weights[0]}".encode()
+        )
 
     def sum_rows(self, rows: Shard, model: Model) -> NormalEquations:
         if self.class_weights.shape != (len(model.spec.class_names),):
@@ -68,6 +74,9 @@ class SumNormalEquations(SumQuery[NormalEquations]):
         }
         by_class = zeros(len(self.class_weights), width)
         targets, row_weights = _targets_and_weights(rows, model, self.class_weights)
+        if self.balance_site and not model.spec.is_multi_label:
+            sizes = target_sizes(rows.labels, self.class_weights.numpy(force=True))
+            targets *= targets.new_tensor(sizes).unsqueeze(1)
         for inputs, share in self._versions(rows, model):
             for batch in _batches(len(rows), design):
                 columns = design.columns(inputs[batch])

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -21,6 +22,7 @@ from fedkanecoc.tensors import Tensors, copied
 from fedkanecoc.training.loop import Recipe, Trainer
 from fedkanecoc.training.personal import IN_ROUNDS, with_own
 from fedkanecoc.training.personal_closed_form import pulled_towards
+from fedkanecoc.training.site_balance import target_sizes
 
 OWN_MODEL = "personal.safetensors"  # in the store of a client that keeps its model
 
@@ -35,12 +37,14 @@ class PersonalPlan:
             epochs, rising.
         recipe: The class weights, and how to fine-tune.
         seed: Fixes the batches.
+        balance_site: Whether the closed form has the `target_sizes` that the shared one had.
     """
 
     method: str
     candidates: tuple[float, ...]
     recipe: Recipe
     seed: int = 0
+    balance_site: bool = False
 
     def models(self, client: Client, model: Model, remembered_round: int) -> Iterator[Model]:
         """One for each candidate. Each must be used before the next is asked for."""
@@ -50,7 +54,12 @@ class PersonalPlan:
         elif self.method == "closed-form":
             weights = torch.tensor(self.recipe.class_weights, dtype=torch.float64)[labels]
             weights = (weights / weights.mean()).to(model.device)
-            yield from pulled_towards(model, inputs, labels, weights, self.candidates)
+            sizes = (
+                target_sizes(labels, np.array(self.recipe.class_weights))
+                if self.balance_site
+                else None
+            )
+            yield from pulled_towards(model, inputs, labels, weights, self.candidates, sizes)
         else:
             own, done = with_own(model, {}), 0
             trainer = Trainer(own, inputs, labels, self.recipe)

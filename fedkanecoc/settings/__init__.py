@@ -97,6 +97,10 @@ class Settings(CheckedFields):
         return _names_in(self.keep_columns)
 
     @property
+    def categorical(self) -> list[str]:
+        return _names_in(self.category_columns)
+
+    @property
     def crops_by_site(self) -> tuple[tuple[str, int], ...]:
         return tuple((site, int(side)) for site, side in pairs_in(self.site_crops, ","))
 

@@ -105,6 +105,8 @@ class Fields(BaseModel):
         "Columns to leave out, such as name,date.", _TABLE)] = ""
     keep_columns: Annotated[str, _setting("Data",
         "Columns to train on although they look like identifiers.", _TABLE)] = ""
+    category_columns: Annotated[str, _setting("Data",
+        "Columns whose numbers are codes for categories, as those of diagnoses are.", _TABLE)] = ""
     split_by: Annotated[Literal["group", "row"], _setting("Data",
         "group keeps a patient's rows in one split and one client, and copies in one split. row "
         "does not, which inflates the scores.", unless("data", "medmnist"))] = "group"
@@ -155,6 +157,10 @@ class Fields(BaseModel):
         "Sites or clients whose rows are left out altogether, such as north,south.")] = ""
     added_sites: Annotated[str, _setting("Sites",
         "Further sites with data of their own, as NAME=PATH;NAME=PATH.")] = ""
+    balance_sites: Annotated[bool, _setting("Sites",
+        "Keep the closed form from learning a site's mix of classes from the look of its images.",
+        _FEDERATED, when("partition", "natural"), _IMAGES, when("closed_form", True),
+        when("balance_classes", True), when("dp_epsilon", 0))] = True
     personalize: Annotated[
         Literal["false", "true", "closed-form", "fine-tune", "fedper", "fedbn", "ditto"],
         _setting("Sites", "Also give each client a model of its own. true is closed-form for a "
@@ -221,6 +227,9 @@ class Fields(BaseModel):
         "How many features the filter bank gives. If 0, it is 640; or 1,600 for a closed form on "
         "images of 64 pixels or more without a backbone.", _IMAGES, when("features", "filters"),
         ge=0, le=20_000)] = 0
+    filter_size: Annotated[int, _setting("Model",
+        "The pixels a side that the filter bank shrinks larger images to. If 0, it is 64, or 32 "
+        "for volumes.", _IMAGES, when("features", "filters"), ge=0, le=100_000)] = 0
     kan: Annotated[Literal["bspline", "fast", "faster", "linear"], _setting("Model",
         "Edge functions: B-splines, FastKAN's Gaussians, FasterKAN's tanh bumps, or straight "
         "lines as a control.", _KAN)] = "bspline"

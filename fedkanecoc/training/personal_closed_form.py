@@ -18,11 +18,17 @@ _ROWS_PER_PASS = 1024
 
 
 def pulled_towards(
-    model: Model, inputs: Tensor, labels: np.ndarray, weights: Tensor, strengths: Sequence[float]
+    model: Model,
+    inputs: Tensor,
+    labels: np.ndarray,
+    weights: Tensor,
+    strengths: Sequence[float],
+    target_sizes: np.ndarray | None = None,
 ) -> Iterator[Model]:
-    """A model for each strength of the pull towards the shared `model`. `weights` are by row."""
+    """A model for each strength of the pull towards the shared `model`. `weights` and
+    `target_sizes` are by row."""
     design, roots = Design(model), weights.sqrt().unsqueeze(1)
-    residuals = _residuals(model, inputs, labels, weights) * roots
+    residuals = _residuals(model, inputs, labels, weights, target_sizes) * roots
 
     # Whichever is smaller: the products of the rows with each other, or of the columns.
     by_rows = len(labels) <= design.width
@@ -51,11 +57,19 @@ def pulled_towards(
         )
 
 
-def _residuals(model: Model, inputs: Tensor, labels: np.ndarray, weights: Tensor) -> Tensor:
+def _residuals(
+    model: Model,
+    inputs: Tensor,
+    labels: np.ndarray,
+    weights: Tensor,
+    target_sizes: np.ndarray | None = None,
+) -> Tensor:
     """The targets are put on the scale of the logits, for which a least-squares fit has its
     residuals at right angles to itself."""
     logits = weights.new_tensor(model.logits_of(inputs))
     targets = weights.new_tensor(model.head.class_targets()[labels])
+    if target_sizes is not None:
+        targets *= weights.new_tensor(target_sizes).unsqueeze(1)
     if not model.spec.codebook:  # where only differences between logits count
         logits, targets = logits - logits.mean(1, True), targets - targets.mean(1, True)
     sizes = [weights @ (a * b).sum(1) for a, b in ((logits, logits), (logits, targets))]

@@ -12,6 +12,7 @@ import tomli_w
 from fedkanecoc import __version__, plugins
 from fedkanecoc.catalogue import fetch
 from fedkanecoc.errors import RunError
+from fedkanecoc.features import weights
 from fedkanecoc.settings import Settings
 from simulations.engines.cluster import cluster_environment, cluster_nodes
 from simulations.engines.superlink import SuperLink, private_superlink
@@ -31,6 +32,8 @@ def run(settings: Settings, folder: RunFolder, reporter: Reporter) -> None:
         config["workers"] = workers  # so that the server keeps that many busy
     if settings.data == "medmnist":  # here, where the user's network settings apply
         fetch(settings.dataset, settings.image_size, Path(settings.data_dir))
+    if settings.effective().get("backbone"):
+        weights.locate(settings.backbone)
     last_lines: deque[str] = deque(maxlen=20)
     with (
         _handed_over(settings) as variables,

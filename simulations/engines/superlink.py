@@ -15,8 +15,10 @@ from pathlib import Path
 from typing import IO
 
 import tomli_w
+from huggingface_hub.constants import HF_HUB_CACHE
 
 from fedkanecoc.errors import RunError
+from fedkanecoc.storage import cache_folder
 from simulations.engines.offline import OFFLINE
 
 LOOPBACK = "127.0.0.1"
@@ -108,6 +110,9 @@ def private_environment(home: Path) -> dict[str, str]:
         inherited
         | OFFLINE
         | {
+            # These two would otherwise start empty, in the private home.
+            "FEDKANECOC_CACHE_DIR": str(cache_folder()),
+            "HF_HUB_CACHE": HF_HUB_CACHE,
             "HOME": str(home),
             "FLWR_HOME": str(home),
             "RAY_TMPDIR": str(home),

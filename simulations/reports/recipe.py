@@ -17,13 +17,15 @@ RECIPE_COLUMNS = (
 _OF_IMAGES: tuple[str, ...] = (
     "features",
     "feature-count",
+    "filter-size",
+    "balance-sites",
     "augment",
     "jitter",
     "backbone",
     "backbone-size",
     "turnable",
 )
-_OF_CLASSES = ("head", "codebook", "bits", "decoding", "balance-classes")
+_OF_CLASSES = ("head", "codebook", "bits", "decoding", "balance-classes", "balance-sites")
 
 
 def used_settings(settings: Settings, result: Mapping[str, Any]) -> dict[str, Any]:
@@ -50,6 +52,8 @@ def recipe_in_words(used: Mapping[str, Any]) -> str:
     parts = [" and ".join(filter(None, inputs)) or "the table's columns", f"{used['start']} start"]
     if "balance-classes" in used:
         parts.append("classes balanced" if used["balance-classes"] else "classes not balanced")
+    if used.get("balance-sites"):
+        parts.append("sites balanced")
     if used.get("jitter"):
         parts.append(f"{used['jitter']} jittered copies")
     if "weighting" in used:

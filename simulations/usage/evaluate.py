@@ -19,7 +19,7 @@ from simulations.reports.cautions import cautions
 from simulations.reports.scores import SCORE_NAMES, format_interval, format_score
 from simulations.reports.sites import site_table
 from simulations.reports.terminal import plain_console, show_table
-from simulations.usage.opening import open_site_model, run_of
+from simulations.usage.opening import open_site_model, run_of, site_model_path
 from simulations.usage.selection import select_rows
 
 
@@ -34,7 +34,7 @@ def evaluate(
     harmonise: bool = False,
 ) -> None:
     model = open_site_model(path, site, factory)
-    rows = select_rows(run_of(path), model.spec, flags, split)
+    rows = select_rows(run_of(site_model_path(path, site)), model.spec, flags, split)
     if site and rows.rows_by_site:
         rows = rows.of_site(site)
     reading, names = model.read(rows.framings), model.spec.class_names

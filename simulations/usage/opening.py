@@ -1,6 +1,7 @@
 """Finding the model that a command's argument stands for."""
 
 from pathlib import Path
+from typing import Any
 
 from fedkanecoc.data.datasets import file_sha256
 from fedkanecoc.data.study import find_site
@@ -42,15 +43,20 @@ def run_of(path: Path) -> RunFolder | None:
 
 def open_site_model(path: Path, site: str | None, factory: Factory | None = None) -> Model:
     """That site's own model if the run has one, and with that site's crop."""
-    if not site:
-        return open_model(path, factory)
-    result = RunFolder(path).result() if RunFolder(path).finished else {}
-    files = result.get("site_models")
-    if files:
-        site = find_site(site, list(files), "site")
-    model = open_model(path / Path(files[site]).name if files else path, factory)
-    if not files:
-        known = [*dict(model.spec.site_crops), *result.get("test_by_site", {})]
-        site = find_site(site, list(dict.fromkeys(known)), "site")
-    model.spec = model.spec.at_site(site)
+    own = site_model_path(path, site)
+    model = open_model(own, factory)
+    if site and own == path:
+        known = [*dict(model.spec.site_crops), *_result(path).get("test_by_site", {})]
+        find_site(site, list(dict.fromkeys(known)), "site")
+    model.spec = model.spec.at_site(site or "")
     return model
+
+
+def site_model_path(path: Path, site: str | None) -> Path:
+    """`path` itself, unless it is a run in which the sites have models of their own."""
+    files = _result(path).get("site_models") if site else None
+    return path / Path(files[find_site(site, list(files), "site")]).name if site and files else path
+
+
+def _result(path: Path) -> dict[str, Any]:
+    return RunFolder(path).result() if RunFolder(path).finished else {}

@@ -1,5 +1,6 @@
 """Choosing the labelled rows to judge a model on. None that it trained on passes for a test row."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -22,6 +23,7 @@ from fedkanecoc.errors import RunError
 from fedkanecoc.models.spec import ModelSpec
 from fedkanecoc.settings import Settings
 from simulations.run_folder import RunFolder
+from simulations.spreadsheet import as_text
 
 _UNCHECKED = (
     "The training rows are not at hand, so it was not checked whether these are among them."
@@ -68,7 +70,9 @@ def select_rows(
                 f"The run's data came from {settings.data_name}, and a stored run never runs code "
                 "by itself. Name the data with --dataset."
             )
-        return _own_split(_own_dataset(run, spec, settings), split or "test", settings)
+        chosen = _own_split(_own_dataset(run, spec, settings), split or "test", settings)
+        by_site = _test_rows_by_site(run) if split in (None, "test") else {}
+        return replace(chosen, rows_by_site=by_site or chosen.rows_by_site)
     if "dataset" not in flags:
         raise RunError("A model file has no data of its own. Name some with --dataset.")
     if given.data == "digits" and spec.split_seed is not None:
@@ -84,7 +88,7 @@ def _is_the_runs(run: RunFolder, spec: ModelSpec, flags: Mapping[str, Any]) -> b
         return True
     if Path(named.dataset).is_file():
         return file_sha256(Path(named.dataset)) == run.result()["data_sha256"]
-    if named.data == stored.data == "folder" and not is_at_hand(stored):
+    if Path(named.dataset).is_dir() and not is_at_hand(stored):
         with suppress(RunError):
             return bool(_own_dataset(run, spec, run.settings(flags)))
     return False
@@ -138,6 +142,19 @@ def _own_split(dataset: Dataset, split: str, settings: Settings) -> Selection:
         rows_by_site={} if split == "train" else _rows_by_site(rows),
         harmonise=bool(is_held_out and settings.harmonise),
     )
+
+
+def _test_rows_by_site(run: RunFolder) -> dict[str, np.ndarray]:
+    """As the run dealt them, which spares running its partition again."""
+    header, *lines = run.read_rows("predictions.csv") or [[]]
+    if "site" not in header:
+        return {}
+    rows: dict[str, set[int]] = defaultdict(set)
+    for line in lines:
+        rows[line[header.index("site")]].add(int(line[0]))
+    return {
+        site: np.array(sorted(rows[as_text(site)])) for site in run.result().get("test_by_site", {})
+    }
 
 
 def _rows_by_site(rows: Split) -> dict[str, np.ndarray]:

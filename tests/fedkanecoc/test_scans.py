@@ -129,6 +129,8 @@ def test_a_list_of_images_with_sites_and_patients(tmp_path):
 
     said = pd.read_csv(io.StringIO(call("predict", folder.path, tmp_path / "list.csv")))
     assert said["predicted"].tolist() == [row["label"] for row in rows]
+    pd.DataFrame(rows).to_excel(tmp_path / "list.xlsx", index=False)
+    assert resolve({"dataset": str(tmp_path / "list.xlsx")}).image_column == "File"
     (tmp_path / "images/dark/5.png").unlink()
     with pytest.raises(RunError, match="line 7, column 'File': there is no file"):
         load_dataset(folder.settings())

@@ -139,6 +139,8 @@ def test_drawn_splits_use_each_row_once_and_are_stratified(counts, seed):
         (["1,234.5", "2,000", "1,000,000", "7"], [1234.5, 2000, 1e6, 7]),
         (["1.234,5", "2.000", "0,5"], [1234.5, 2000, 0.5]),
         (["1 234", "12'500", "$5"], [1234, 12500, 5]),
+        (["12.1g/dL", "9 g/dL"], [12.1, 9]),
+        (["7.1 10^9/L", "4 10^9/L"], [7.1, 4]),
         (["<0.5", "≤2", "> 90"], [0.25, 2, 90]),
         (["1970-01-03", "2 Feb 1970", "Jan 5, 1970", "03.01.1970 12:00"], [2, 32, 4, 2.5]),
         (["01/02/1970", "13/01/1970"], [31, 12]),
@@ -215,3 +217,34 @@ def test_a_patients_code_is_no_category_under_any_name(tmp_path):
     people = rng().integers(60, size=300)
     values = write_table(tmp_path / "t.csv", blobs()[0], people % 2, who=[f"K{n}" for n in people])
     assert load_dataset(Settings.parse(values)).left_out == {"who": "it names the patient"}
+
+
+def test_an_id_that_runs_again_for_each_visit_names_the_patient(tmp_path):
+    values = write_table(tmp_path / "t.csv", *blobs(), record_id=np.arange(300) % 75)
+    assert len(set(load_dataset(Settings.parse(values)).test.patients)) < 20
+    values = write_table(
+        tmp_path / "t.csv", *blobs(), id=np.arange(300) % 75, at=np.arange(300) // 75
+    )
+    assert load_dataset(Settings.parse(values | {"site-column": "at"})).test.patients is None
+
+
+def test_bands_and_codes_are_categories(tmp_path):
+    bands, codes = np.resize(["<25", "25-30", ">30"], 300), np.resize([401.9, 250.0], 300)
+    values = write_table(tmp_path / "t.csv", *blobs(), bmi=bands, icd=codes)
+    *_, bmi, icd = load_dataset(Settings.parse(values | {"category-columns": "ICD"})).schema.types
+    assert (len(bmi.categories), icd.categories) == (3, ("250", "401.9"))
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ({"a": "w,label\n72 kg,x", "b": "w,label\n158lb,x"}, "b.csv line 2.* is in lb, and other"),
+        ({"train": CLEAN, "test": CLEAN, "external": CLEAN}, "that of external.csv does not"),
+        ({"a": 'w,label\n1,x\n2,"y\n3,x\n4,y\n'}, "line 3 opens a quote"),
+    ],
+)
+def test_what_is_wrong_with_a_folder_of_tables_is_named(tmp_path, files, message):
+    for name, text in files.items():
+        (tmp_path / f"{name}.csv").write_text(text)
+    with pytest.raises(RunError, match=message):
+        load_dataset(Settings.parse({"dataset": str(tmp_path)}))

@@ -1,6 +1,7 @@
 """Volumes, several findings a row, all of MedMNIST, and images that stay on disk."""
 
 import io
+import shutil
 import tracemalloc
 
 import nibabel
@@ -131,6 +132,9 @@ def test_findings_are_learned_as_well_as_by_scikit_learn(tmp_path, findings, val
     result = folder.result()
     assert result["test"]["auc"] > np.mean(scores) - 0.01
     assert evaluated(folder.path)["auc"] == result["test"]["auc"]
+    reordered = findings["dataset"], "--label-column", "c,a,b"
+    shutil.copy(folder.path / "model.safetensors", tmp_path)
+    assert evaluated(tmp_path / "model.safetensors", *reordered)["auc"] > np.mean(scores) - 0.03
 
     said = pd.read_csv(
         io.StringIO(call("predict", folder.path, findings["dataset"] + "/first.csv"))

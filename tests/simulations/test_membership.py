@@ -65,6 +65,10 @@ def test_each_gives_a_fresh_fit_on_the_same_features(tmp_path, tables, monkeypat
     assert more.model.spec.class_names == ("0", "1", "2", "3")
     assert more.result["test_by_site"]["d"]["accuracy"] > 0.6  # most of its rows are of that class
     assert evaluated(more.path)["accuracy"] == more.result["test"]["accuracy"]
+    assert evaluated(more.path, "--site", "d")["rows"] == more.result["test_rows_by_site"]["d"]
+    assert "(a, c, d, b)" in call(
+        "join", more.path, tmp_path / "d.csv", "--site", "b", "--out", tmp_path / "back"
+    )
 
 
 def test_nothing_remains_of_a_site_that_is_forgotten_exactly(tmp_path, tables):

@@ -14,7 +14,7 @@ from fedkanecoc.inspection.harmonisation import harmonised
 from simulations.api import Run
 from simulations.configuration import resolve
 from simulations.flags import with_bare_flags_true
-from tests.helpers import call, evaluated, flags, simulate, write_images, write_wine
+from tests.helpers import call, evaluated, flags, rng, simulate, write_images, write_wine
 
 SHIFTED = {"partition": "iid", "feature-shift": 2, "strategy": "oneshot", "feature-count": 100}
 
@@ -61,6 +61,7 @@ def test_a_local_model_is_scored_on_its_own_rows_and_on_all(tmp_path):
     result = simulate(tmp_path, values).result()
     assert result["test"]["accuracy"] < 0.25
     assert result["test_site_worst"]["accuracy"] > 0.9
+    assert evaluated(tmp_path, "--site", 2)["accuracy"] == result["test_by_site"]["2"]["accuracy"]
     assert "each on all sites' rows" in call("report", tmp_path)
 
 
@@ -182,3 +183,19 @@ def test_a_switch_may_stand_without_its_value():
         "false",
         "--personalize=true",
     ]
+
+
+def test_a_class_that_is_rare_at_a_site_is_not_overlooked_there(tmp_path):
+    """The site shows plainly in an image, and the class only faintly."""
+    sites = np.arange(1500) % 2
+    labels = sites ^ (rng().random(1500) < 0.1)
+    images = rng(1).normal(80, 20, (1500, 4, 4)) + (80 * sites + 10 * labels)[:, None, None]
+    np.savez(tmp_path / "own.npz", images=images.astype(np.uint8), labels=labels, sites=sites)
+    values = {"dataset": str(tmp_path / "own.npz"), "strategy": "oneshot", "turnable": False}
+    plain, balanced = (
+        simulate(tmp_path / str(is_on), values | {"balance-sites": is_on}).result()[
+            "test_site_mean"
+        ]
+        for is_on in (False, True)
+    )
+    assert balanced["balanced_accuracy"] > plain["balanced_accuracy"] + 0.03

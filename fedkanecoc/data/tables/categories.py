@@ -79,10 +79,14 @@ def _merged(name: str, by_client: dict[int, ColumnType], clients: int) -> Column
     if len(kinds) > 1:
         found = " and ".join(f"a {kind} at client {client}" for kind, client in kinds.items())
         raise RunError(f"The column {name!r} holds {found}. Mend it, or put it in ignore-columns.")
+    units = sorted({column.unit for column in by_client.values()} - {""})
+    if len(units) > 1:
+        raise RunError(f"The clients have the column {name!r} in {' and in '.join(units)}.")
     columns, is_optional = by_client.values(), len(by_client) < clients
     return ColumnType(
         next(iter(kinds)),
         distinct(category for column in columns for category in column.categories),
         has_missing=is_optional or any(column.has_missing for column in columns),
         is_optional=is_optional,
+        unit="".join(units),
     )

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fedkanecoc.data.names import distinct
-from fedkanecoc.data.tables.categories import category_codes
+from fedkanecoc.data.tables.categories import FEWEST_ROWS, category_codes
 from fedkanecoc.data.tables.dates import read_dates
 from fedkanecoc.data.tables.faults import Faults
 from fedkanecoc.data.tables.missing import MISSING
@@ -17,7 +17,7 @@ from fedkanecoc.errors import RunError
 from fedkanecoc.schema import ColumnType, Schema
 
 _FEW_CODES = 10  # whole numbers, beside which text is one more category, as in stage 3a
-_ADVICE = "Mend it, empty it, or name its column in --ignore-columns"
+_ADVICE = "Mend it, empty it, or name its column in --ignore-columns or --category-columns"
 
 
 class Column(NamedTuple):
@@ -35,14 +35,16 @@ class Column(NamedTuple):
                 table.add_fault(rows, name, f"{table.texts(name)[rows.argmax()]!r} {problem}")
 
 
-def read_column(table: Table, name: str, like: ColumnType | None = None) -> Column:
+def read_column(
+    table: Table, name: str, like: ColumnType | None = None, as_categories: bool = False
+) -> Column:
     """Without a type to be `like`, the cells decide it."""
     if like:
         readers = {"number": _numbers, "date": _dates, "category": _categories}
         column = readers[like.kind](table, name, like)
         return column._replace(type=like)
 
-    column = _numbers(table, name)
+    column = (_categories if as_categories else _numbers)(table, name)
     if not _is_of_its_kind(column):
         column = _dates(table, name)
     if not _is_of_its_kind(column):
@@ -92,7 +94,8 @@ def _is_of_its_kind(column: Column) -> bool:
     if not column.is_stray.any():
         return True
     values = column.values[np.isfinite(column.values)]
-    are_codes = len(np.unique(values)) <= _FEW_CODES and not (values % 1).any()
+    are_many = column.is_stray.sum() >= max(FEWEST_ROWS, len(values) / 4)  # as bands like 25-30 are
+    are_codes = len(np.unique(values)) <= _FEW_CODES and (are_many or not (values % 1).any())
     is_coded = are_codes and column.type.kind == "number"
     return len(values) >= column.is_stray.sum() and not is_coded
 
@@ -106,7 +109,15 @@ def _numbers(table: Table, name: str, like: ColumnType | None = None) -> Column:
         else:
             cells, which = _different_cells(sheet, name)
             parts.append((read_numbers(cells, sheet), which))
-    return _joined(ColumnType("number"), parts)
+
+    units = [like.unit if like else "", *(values.unit for values, _ in parts)]
+    unit = next(filter(None, units), "")
+    for number, (values, which) in enumerate(parts):
+        if values.unit not in ("", unit):
+            first = int(np.isfinite(values.numbers).argmax())
+            doubt = first, f"is in {values.unit}, and other values of that column are in {unit}"
+            parts[number] = values._replace(doubt=doubt), which
+    return _joined(ColumnType("number", unit=unit), parts)
 
 
 def _dates(table: Table, name: str, like: ColumnType | None = None) -> Column:

@@ -50,7 +50,7 @@ class Role(Enum):
     EMPTY = "it is empty"
 
 
-def role_of(name: str, column: Column, labels: np.ndarray) -> Role:
+def role_of(name: str, column: Column, labels: np.ndarray, sites: np.ndarray | None) -> Role:
     name, is_present = words_of(name), ~np.isnan(column.values)
     values, labels = column.values[is_present], labels[is_present]
     if not (len(values) or column.is_stray.any()):
@@ -67,7 +67,15 @@ def role_of(name: str, column: Column, labels: np.ndarray) -> Role:
     if re.fullmatch(PATIENT_WORDS, name) and (is_text or distinct > 2 or distinct == len(values)):
         return Role.PATIENT
     if not is_text and _is_running(values, labels):
-        return Role.RUNNING
+        # It may start again at each site. If it does so within one, each round is a visit.
+        within = np.zeros(len(values)) if sites is None else sites[is_present]
+        is_repeated = len(set(zip(within, values, strict=True))) < 0.9 * len(values)
+        is_named = _IDENTIFIER_NAME.fullmatch(name) or _DOUBTFUL_NAME.fullmatch(name)
+        return (
+            Role.REPEATED
+            if is_repeated and is_named and distinct >= _FEWEST_GROUPS
+            else Role.RUNNING
+        )
 
     repeats = _FEWEST_GROUPS <= distinct < len(values) and not _NO_PATIENT.search(name)
     doubtful = bool(_DOUBTFUL_NAME.fullmatch(name))

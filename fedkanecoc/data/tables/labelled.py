@@ -39,15 +39,17 @@ def read_labelled_table(
     """The inputs are the columns of the schema to be `like`, or else all measurements."""
     given = {"site": settings.site_column, "patient": settings.group_column}
     given = {use: name for use, name in given.items() if name}
-    kept = like.columns if like else settings.kept
+    kept = like.columns if like else [*settings.kept, *settings.categorical]
     findings = [name.strip() for name in label.split(",")] if "," in label else []
     required = [*given.values(), *(required_columns(like) if like else ())]
     required += [] if findings else [label]
     required += [settings.image_column] if settings.data == "list" else []
     table = Table.read(path, required, likely=[label, *findings, *kept, *settings.ignored])
+    if like and findings and set(map(plain, findings)) == set(map(plain, like.class_names)):
+        findings = list(like.class_names)  # in the model's order
     if table.has(label):  # a name may have a comma
         given["label"], findings = label, []
-    for name in (*findings, *(() if like else (*settings.ignored, *settings.kept))):
+    for name in (*findings, *(() if like else (*settings.ignored, *kept))):
         if not table.has(name):
             table.faults.add(f"it has no column {name!r}")
 
@@ -60,7 +62,9 @@ def read_labelled_table(
 
     has_a_use = _among([*kept, *findings, *given.values(), settings.image_column])
     others = {name: read_column(table, name) for name in table.names if not has_a_use(name)}
-    roles = {name: role_of(name, column, classes) for name, column in others.items()}
+    roles = {
+        name: role_of(name, column, classes, named.get("site")) for name, column in others.items()
+    }
     is_ignored = _among(settings.ignored)
     left_out = _unnamed(table) | {
         name: "it is in ignore-columns" if is_ignored(name) else role.value
@@ -73,7 +77,7 @@ def read_labelled_table(
     elif like:
         examples, schema = read_like(table, like), like
     else:
-        examples, schema = _inputs(table, label, kept, others, left_out)
+        examples, schema = _inputs(table, label, settings, others, left_out)
     table.faults.check()
 
     patient = given.get("patient") or _patient_column(roles, others, classes)
@@ -106,6 +110,9 @@ def sites_and_splits(file_names: Sequence[str]) -> tuple[list[str], list[str]]:
     stems = [Path(name).stem for name in file_names]
     words = [words_of(stem).split() for stem in stems]
     splits = [next(filter(None, map(split_named, own)), "") for own in words]
+    if not all(splits) and any(map(split_named, stems)):
+        odd = file_names[splits.index("")]
+        raise RunError(f"the names of some files give a split, and that of {odd} does not")
     if all(splits):
         stems = [" ".join(word for word in own if not split_named(word)) for own in words]
     return stems if len(set(stems)) > 1 else [], splits if all(splits) else []
@@ -171,13 +178,18 @@ def _unnamed(table: Table) -> dict[str, str]:
 def _inputs(
     table: Table,
     label: str,
-    kept: Sequence[str],
+    settings: Settings,
     others: dict[str, Column],
     left_out: dict[str, str],
 ) -> tuple[np.ndarray, Schema]:
-    is_kept = _among(kept)
+    is_kept, is_category = (
+        _among([*settings.kept, *settings.categorical]),
+        _among(settings.categorical),
+    )
     columns = {
-        name: read_column(table, name) if is_kept(name) else others[name]
+        name: read_column(table, name, as_categories=is_category(name))
+        if is_kept(name)
+        else others[name]
         for name in table.names
         if is_kept(name) or (name in others and name not in left_out)
     }

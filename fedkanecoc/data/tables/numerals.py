@@ -18,7 +18,11 @@ _YES_OR_NO = {
 _NUMERAL = re.compile(
     r"(?P<bound><=?|>=?|[≤≥~])?\s*(?P<sign>[-+\N{MINUS SIGN}]?)(?P<currency>[$€£]?)\s*"
     r"(?P<digits>[.,]?\d(?:[\d.,]|[\s'\N{RIGHT SINGLE QUOTATION MARK}](?=\d{3}\b))*)"
-    r"(?P<exponent>[eE][-+]?\d+)?(?P<unit>\s*[%°$€£]\w?|\s+[^\W\d][\w/^.]*)?"
+    r"(?P<exponent>[eE][-+]?\d+)?"
+    # A single letter with no space before it is no unit, as in stage 3a.
+    r"(?P<unit>\s*[%°$€£]\w?|"
+    r"(\s+([x\N{MULTIPLICATION SIGN}*] ?)?10[\^*eE]?\d+/|\s+|"
+    r"(?=[^\W\d][^\W\d_]|[^\W\d]/))[^\W\d][\w/^.]*)?"
 )
 _DOUBTFUL = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
 _OTHER_MARK = {".": ",", ",": "."}
@@ -34,6 +38,7 @@ class Values(NamedTuple):
     numbers: np.ndarray  # NaN if a cell is missing or of another kind
     others: list[int]  # the places of those that are of another kind
     doubt: tuple[int, str] | None = None  # a cell that can be read in two ways, and why
+    unit: str = ""
 
 
 class _Numeral(NamedTuple):
@@ -80,7 +85,7 @@ def read_numbers(cells: Sequence[str], sheet: Sheet) -> Values:
 
     others = [place for place in present if not isfinite(numbers[place])]
     numbers[others] = np.nan
-    return Values(numbers, others, _doubt(found, numbers, marks))
+    return Values(numbers, others, _doubt(found, numbers, marks), usual_unit)
 
 
 def is_number(cell: str) -> bool:

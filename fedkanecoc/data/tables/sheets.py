@@ -99,7 +99,12 @@ class Sheet:
 
 
 def read_sheet(
-    path: Path, required: Sequence[str], faults: Faults, likely: Sequence[str] = (), label: str = ""
+    path: Path,
+    required: Sequence[str],
+    faults: Faults,
+    likely: Sequence[str] = (),
+    label: str = "",
+    most_rows: int | None = None,
 ) -> Sheet:
     """The header is the line that has the most of the `required` and `likely` names."""
     is_workbook = path.suffix.lower() in WORKBOOKS
@@ -108,7 +113,7 @@ def read_sheet(
         raise RunError(f"it is larger than {limit // 10**6:,} MB, which is the limit")
     try:
         header, rows = (_workbook_rows if is_workbook else _text_rows)(path, required, likely)
-        return Sheet(header, rows, faults, label)
+        return Sheet(header, islice(rows, most_rows), faults, label)
     except csv.Error as error:
         raise RunError(str(error)) from None
 
@@ -147,7 +152,23 @@ def _text_rows(
 
     lines.seek(0)
     reader = csv.reader(islice(lines, skipped, None), delimiter=separator, skipinitialspace=True)
-    return next(reader), ((skipped + reader.line_num, row) for row in reader)
+    header = next(reader)
+
+    def rows() -> Iterator[tuple[int, list[str]]]:
+        line = skipped + reader.line_num
+        for row in reader:
+            first, line = line + 1, skipped + reader.line_num
+            if line > first and any(_holds_rows(cell, separator, len(header)) for cell in row):
+                raise RunError(f"line {first} opens a quote that swallows the rows after it")
+            yield line, row
+
+    return header, rows()
+
+
+def _holds_rows(cell: str, separator: str, width: int) -> bool:
+    """Whether its further lines look like rows, and not like a note with line breaks."""
+    lines = [line for line in cell.splitlines()[1:] if line.strip()]
+    return sum(line.count(separator) >= width - 1 for line in lines) > len(lines) / 2
 
 
 def _workbook_rows(

@@ -21,17 +21,23 @@ class Table:
         self.names = [first_spelling[key] for key in dict(spellings)]
 
     @classmethod
-    def read(cls, path: Path, required: Sequence[str], likely: Sequence[str] = ()) -> "Table":
+    def read(
+        cls,
+        path: Path,
+        required: Sequence[str],
+        likely: Sequence[str] = (),
+        most_rows: int | None = None,
+    ) -> "Table":
         """From a file, or from the files of a folder. Each must have the `required` columns."""
         faults = Faults()
         if not path.is_dir():
-            return cls([read_sheet(path, required, faults, likely)], faults)
+            return cls([read_sheet(path, required, faults, likely, "", most_rows)], faults)
 
         sheets, files = [], table_files(path)
         for file in files:
             own = Faults()
             try:
-                sheets.append(read_sheet(file, required, own, likely, label=file.name))
+                sheets.append(read_sheet(file, required, own, likely, file.name, most_rows))
                 faults.texts += own.texts
             except RunError as error:
                 faults.add(f"{file.name}: {error}")
