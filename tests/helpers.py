@@ -30,6 +30,8 @@ from simulations.server_app import app as server_app
 
 ROOT = Path(__file__).parent.parent
 COMMAND = str(Path(sys.executable).with_name("fedkanecoc"))
+SHORT = {"dataset": "digits", "rounds": 2, "epochs": 2, "clients": 4, "device": "cpu"}
+SHORT["feature-count"] = 60
 
 
 class StopAfter(Reporter):
@@ -149,10 +151,8 @@ def write_images(folder, count=12, classes=("dark", "light"), save=None):
 
 def simulate(path, values=None, reporter=None):
     """A short in-process run on digits, unless `values` say otherwise."""
-    short = {"dataset": "digits", "rounds": 2, "epochs": 2, "clients": 4, "device": "cpu"}
-    short["feature-count"] = 60
     folder = RunFolder(path)
-    start_run(resolve(short | (values or {})), folder, reporter or Reporter())
+    start_run(resolve(SHORT | (values or {})), folder, reporter or Reporter())
     return folder
 
 

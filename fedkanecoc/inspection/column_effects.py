@@ -32,7 +32,8 @@ def _effect(model: Model, cells: np.ndarray, usual: np.ndarray, column: int) -> 
     values = np.arange(len(kind.categories)) if kind.kind == "category" else np.unique(present)
     if not len(values):
         return None
-    is_continuous = kind.kind == "date" or (kind.kind == "number" and len(values) > _MOST_LEVELS)
+    are_many = len(values) > _MOST_LEVELS or (len(values) > 2 and bool((values % 1).any()))
+    is_continuous = kind.kind == "date" or (kind.kind == "number" and are_many)
     if is_continuous:  # without the wildest values, which would squeeze the rest into a corner
         low, high = np.percentile(present, [1, 99])
         values = np.linspace(low, high, _POINTS)

@@ -98,6 +98,8 @@ def _lead(settings: Settings, history: dict[str, list[float]], is_multi_label: b
         strategy = plugins.short_name(settings.strategy)
         model += f", across {settings.training_clients} clients under {strategy}"
     scores = f"Test scores after {unit} {steps[-1]:.0f}"
+    if settings.strategy == "oneshot":
+        scores = "Test scores of the closed form"
     if settings.hold_out_site:
         scores += f" on all rows of {settings.hold_out_site}, which trained nothing"
     return f"{model}. {scores}, seed {settings.seed}."
@@ -105,12 +107,14 @@ def _lead(settings: Settings, history: dict[str, list[float]], is_multi_label: b
 
 def _curves(history: dict[str, list[float]]) -> dict[str, Any]:
     unit, steps = next(iter(history.items()))
+    if len(steps) == 1:
+        return {}
     scores = {SCORE_NAMES[key]: history[key] for key in ("balanced_accuracy", "accuracy")}
     scores = {name: line for name, line in scores.items() if np.isfinite(line).all()}
     loss = "Training loss"
     if "local_loss" in history:
         loss = "Training loss of the shared model"
-    elif unit == "round" and len(steps) > 1:  # of format 1
+    elif unit == "round":  # of format 1
         loss = "The clients' loss while they train"
     panels = {"Validation": scores, loss: {"": history["train_loss"]}}
     if "bytes_up" in history:
@@ -153,8 +157,8 @@ def _class_curves(curves: Mapping[str, Any]) -> dict[str, Any]:
     roc = {name: (c["false_positive_rate"], c["sensitivity"]) for name, c in curves.items()}
     precision = {name: (c["sensitivity"], c["precision"]) for name, c in curves.items()}
     return {
-        "ROC: sensitivity": chart(roc, "1 - specificity"),
-        "Precision": chart(precision, "sensitivity (recall)"),
+        "Sensitivity (the ROC curve)": chart(roc, "1 - specificity"),
+        "Precision (the precision-recall curve)": chart(precision, "sensitivity (recall)"),
     }
 
 

@@ -189,9 +189,11 @@ def test_a_class_that_is_rare_at_a_site_is_not_overlooked_there(tmp_path):
     """The site shows plainly in an image, and the class only faintly."""
     sites = np.arange(1500) % 2
     labels = sites ^ (rng().random(1500) < 0.1)
-    images = rng(1).normal(80, 20, (1500, 4, 4)) + (80 * sites + 10 * labels)[:, None, None]
+    images = rng(1).normal(100, 15, (1500, 2, 2))
+    images[:, 0, 0] += 90 * sites
+    images[:, 1, 1] += 25 * labels
     np.savez(tmp_path / "own.npz", images=images.astype(np.uint8), labels=labels, sites=sites)
-    values = {"dataset": str(tmp_path / "own.npz"), "strategy": "oneshot", "turnable": False}
+    values = {"dataset": str(tmp_path / "own.npz"), "strategy": "oneshot", "features": "pixels"}
     plain, balanced = (
         simulate(tmp_path / str(is_on), values | {"balance-sites": is_on}).result()[
             "test_site_mean"

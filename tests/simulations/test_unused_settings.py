@@ -8,7 +8,7 @@ from fedkanecoc.settings import describe, setting_names
 from simulations.configuration import resolve
 from simulations.reports.recipe import used_settings
 from simulations.sweeps.comparison import make_comparison
-from tests.helpers import simulate, write_images, write_medmnist, write_wine
+from tests.helpers import SHORT, simulate, write_images, write_medmnist, write_wine
 
 OTHER_VALUES = {
     "image-size": 64,
@@ -124,19 +124,30 @@ def test_the_model_is_the_same_without_it(tmp_path, run):
     values = RUNS[run](tmp_path) if callable(RUNS[run]) else RUNS[run]
     values = {"feature-count": 12} | values
     plain = simulate(tmp_path / "plain", values)
-    compared = []
-    for name in filter(plain.settings().why_unused, OTHER_VALUES):
-        try:
-            resolve(plain.settings().to_dict() | {name: OTHER_VALUES[name]})
-            changed = simulate(tmp_path / name, values | {name: OTHER_VALUES[name]})
-        except RunError:
-            if name in ("scale", "dp-delta", "ray-address", "client-gpus"):  # refused outright
-                continue
-            raise
-        assert changed.settings().why_unused(name)
-        assert changed.result()["model_sha256"] == plain.result()["model_sha256"], name
-        compared.append(name)
-    assert len(compared) > 10
+    unused = [name for name in OTHER_VALUES if plain.settings().why_unused(name)]
+    assert len(unused) > 10
+
+    # Many at once, as long as none of them gives another an effect.
+    groups = [{}]
+    for name in unused:
+        change = {name: OTHER_VALUES[name]}
+        if not stay_unused(values, change):
+            assert name in ("scale", "dp-delta", "ray-address", "client-gpus")  # refused outright
+        elif stay_unused(values, groups[-1] | change):
+            groups[-1] |= change
+        else:
+            groups.append(change)
+
+    for number, changes in enumerate(groups):
+        changed = simulate(tmp_path / str(number), values | changes)
+        assert changed.result()["model_sha256"] == plain.result()["model_sha256"], changes
+
+
+def stay_unused(values, changes):
+    try:
+        return all(map(resolve(SHORT | values | changes).why_unused, changes))
+    except RunError:
+        return False
 
 
 def test_turnable_is_not_said_to_be_without_effect_on_a_medmnist_set():

@@ -32,7 +32,7 @@ TEMPLATE = """\
 <h2>What each column does</h2>
 <p>The change in a class's log-odds when this column alone departs from its usual value, in the column's own units. The strongest come first.
 For a single layer these are the edge functions, and a row's effects add up. They show what the model has learned, and not what causes what.</p>
-<div class="charts">
+<div class="charts roomy">
   {% for effect in effects %}
   <div style="min-width: 0">{% if effect.plot %}{{ parts.chart(effect.name, effect.plot) }}{% else %}<h3>{{ effect.name }}</h3>{% endif %}{% if effect.table %}{{ parts.table(effect.table) }}{% endif %}</div>
   {% endfor %}

@@ -36,6 +36,8 @@ TEMPLATE = """\
   tbody th { font-weight: 400 }
   .ruled td, .ruled th { white-space: normal }
   .ruled td, .ruled tbody th { border-bottom: 1px solid #eef1f5 }
+  .figures td:not(.text) { white-space: nowrap }
+  .roomy { grid-template-columns: repeat(auto-fit, minmax(26rem, 1fr)) }
   .heat td, .heat thead th + th { text-align: center; border-left: 1px solid white; padding: .2rem .3rem }
   .heat td { border-top: 1px solid white }
   .faint { color: #a5afbc }

@@ -13,7 +13,7 @@ Balanced accuracy is the mean over the classes of the share that is recognised.<
 {% if site_table %}
 <h2>Sites</h2>
 <p>{{ site_table.caption }} {{ personal }} Where two intervals overlap widely, the rows are too few to tell the scores apart.</p>
-{{ parts.table(site_table.rows) }}
+<div class="figures">{{ parts.table(site_table.rows) }}</div>
 {% if site_chart %}{{ parts.site_chart("Balanced accuracy", site_chart) }}{% endif %}
 {% endif %}
 
