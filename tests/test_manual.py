@@ -7,6 +7,7 @@ import pytest
 import typer
 
 from simulations.cli import app
+from simulations.flags import with_bare_flags_true
 from simulations.engines.local_grid import LocalGrid
 from tests.helpers import ROOT, call, command
 
@@ -73,7 +74,7 @@ def test_the_commands_and_their_options_exist():
         line for page in PAGES for _, block in blocks(page, "sh") for line in commands(block)
     ]
     assert len(examples) > 15
-    for name, *arguments in examples:
+    for name, *arguments in map(with_bare_flags_true, examples):
         parsed = typer.main.get_command(app).commands[name].make_context(name, list(arguments))
         unknown = [word for word in parsed.params.get("arguments") or () if word.startswith("--")]
         assert not unknown or any(".py:" in word for word in arguments)

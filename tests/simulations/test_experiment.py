@@ -250,7 +250,7 @@ def test_the_training_loss_is_that_of_the_model_which_the_round_began_with(tmp_p
 
 def test_the_result_and_the_report_state_what_auto_stood_for(tmp_path):
     result = simulate(tmp_path, {"preset": "textbook", "feature-count": 1000}).result()
-    used = {"bits": 20, "grid": 4, "learning-rate": 0.3, "server-momentum": 0}
+    used = {"bits": 20, "grid": 4, "learning-rate": 0.3, "server-momentum": 0, "filter-size": 64}
     assert result["used"] == used
     page = (tmp_path / "report.html").read_text()
     assert "1000 filter features, random start, classes not balanced, weighting examples" in page
