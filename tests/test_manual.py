@@ -7,8 +7,8 @@ import pytest
 import typer
 
 from simulations.cli import app
-from simulations.flags import with_bare_flags_true
 from simulations.engines.local_grid import LocalGrid
+from simulations.flags import with_bare_flags_true
 from tests.helpers import ROOT, call, command
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]

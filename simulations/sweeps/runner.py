@@ -129,16 +129,25 @@ def _start(
     settings: Settings, folder: RunFolder, gpu: int | None
 ) -> tuple[Connection, BaseProcess]:
     folder.clear()
-    # Cells are forked from a server that has imported torch once. That server would find a
-    # user's own `clients.py` in the working folder first.
-    os.environ["PYTHONSAFEPATH"] = "1"
+    # Cells are forked from a server that has imported torch once.
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["simulations.experiment", __name__])
     news, outlet = context.Pipe(duplex=False)
     process = context.Process(target=_run_cell, args=(settings, folder, gpu, outlet))
-    with outlet:
+    with outlet, _working_folder_off_the_path():
         process.start()
     return news, process
+
+
+@contextmanager
+def _working_folder_off_the_path() -> Iterator[None]:
+    """A Python that starts meanwhile would else find a user's own `clients.py` before ours."""
+    callers_value = os.environ.get("PYTHONSAFEPATH", "")  # to Python, empty is unset
+    os.environ["PYTHONSAFEPATH"] = "1"
+    try:
+        yield
+    finally:
+        os.environ["PYTHONSAFEPATH"] = callers_value
 
 
 def _receive(news: Connection) -> tuple[str, Any]:
