@@ -1,5 +1,6 @@
 """Writing files that a crash or a full disk cannot leave half-written."""
 
+import hashlib
 import os
 from contextlib import suppress
 from pathlib import Path
@@ -30,3 +31,8 @@ def cache_folder() -> Path:
     folder = Path(os.environ.get("FEDKANECOC_CACHE_DIR") or usual).expanduser()
     folder.mkdir(0o700, parents=True, exist_ok=True)
     return folder
+
+
+def file_sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

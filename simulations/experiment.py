@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 from fedkanecoc.algorithms.base import Algorithm, Metrics, State
 from fedkanecoc.algorithms.stages import StagesState
-from fedkanecoc.data.datasets import file_sha256
 from fedkanecoc.factory import make_model
 from fedkanecoc.features.backbone import Backbone
 from fedkanecoc.federation.failures import Failure
@@ -15,6 +14,7 @@ from fedkanecoc.hardware import pick_device, standard_torch
 from fedkanecoc.models.files import model_file
 from fedkanecoc.models.model import Model
 from fedkanecoc.settings import Settings
+from fedkanecoc.storage import file_sha256
 from fedkanecoc.tensors import Tensors
 from simulations.build import make_algorithm, open_federation, with_kept_sums
 from simulations.checkpoints import Checkpoints

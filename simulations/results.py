@@ -33,15 +33,10 @@ from simulations.reports.run_page import write_run_page
 from simulations.run_folder import MODEL, RunFolder
 
 _PACKAGES = ("torch", "numpy", "numba", "flwr", "scikit-learn", "medmnist")
-_AUTOMATIC: tuple[str, ...] = (
-    "bits",
-    "grid",
-    "optimizer",
-    "learning-rate",
-    "server-momentum",
-    "server-rate",
+_AUTOMATIC = (
+    *("bits", "grid", "feature-count", "turnable", "backbone-size", "filter-size"),
+    *("optimizer", "learning-rate", "server-momentum", "server-rate"),
 )
-_AUTOMATIC += ("feature-count", "turnable", "backbone-size", "filter-size")
 _FACTS = ("done", "seconds", "failures", "models", "starts", "scores", "by_site")
 
 

@@ -25,6 +25,7 @@ from fedkanecoc.errors import RunError
 from fedkanecoc.schema import Schema
 from fedkanecoc.settings import Settings, describe, setting_names
 from fedkanecoc.settings.files import table_files
+from fedkanecoc.storage import file_sha256
 
 DATA_SETTINGS = [name for name in setting_names() if describe(name)["group"] == "Data"]
 _NAMES_SHOWN, _FEW_LEVELS = 12, 32
@@ -162,11 +163,6 @@ def _stamp(settings: Settings, path: Path) -> int:
         files += filter(os.path.isfile, listed_files(table, settings.image_column, path))
     facts = ((file, os.stat(file)) for file in files)
     return hash(tuple((file, stat.st_mtime_ns, stat.st_size) for file, stat in facts))
-
-
-def file_sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _sha256(settings: Settings, splits: Mapping[str, Split]) -> str:

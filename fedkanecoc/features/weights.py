@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 
 from fedkanecoc.errors import RunError
-from fedkanecoc.storage import cache_folder
+from fedkanecoc.storage import cache_folder, file_sha256
 
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
 FOLDER_VARIABLE = "FEDKANECOC_BACKBONE"
@@ -48,8 +48,7 @@ def digest_of(folder: Path) -> str:
 
 @cache
 def _digest(path: Path, *_stamp: int) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    return file_sha256(path)
 
 
 def _own_copy() -> Path | None:

@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 from rich.filesize import decimal
 
-from simulations.reports.scores import SCORE_NAMES
+from simulations.reports.scores import SCORE_NAMES, format_interval
 from simulations.reports.typesetting import Bold, Table, as_latex, as_markdown
 from simulations.spreadsheet import as_text
 from simulations.sweeps.differences import paired_differences
@@ -143,7 +143,7 @@ class Tables:
             return None
         others, rows = list(self.averaged.columns[:-6]), []
         for *labels, metric, mean, low, high, worst, count in self.averaged.itertuples(index=False):
-            interval = "" if isnan(low) else f"{low:.3f} to {high:.3f}"
+            interval = "" if isnan(low) else format_interval((low, high))
             rows.append(
                 [*labels, SCORE_NAMES[metric], f"{mean:.4f}", interval, f"{worst:.4f}", str(count)]
             )

@@ -3,12 +3,12 @@
 from pathlib import Path
 from typing import Any
 
-from fedkanecoc.data.datasets import file_sha256
 from fedkanecoc.data.study import find_site
 from fedkanecoc.errors import RunError
 from fedkanecoc.models.architectures import Factory
 from fedkanecoc.models.files import load_model
 from fedkanecoc.models.model import Model
+from fedkanecoc.storage import file_sha256
 from simulations.run_folder import MODEL, RunFolder
 
 

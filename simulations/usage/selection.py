@@ -11,7 +11,7 @@ import numpy as np
 
 from fedkanecoc.catalogue import schema_for
 from fedkanecoc.data.copies import number_copies
-from fedkanecoc.data.datasets import Dataset, file_sha256, load_dataset
+from fedkanecoc.data.datasets import Dataset, load_dataset
 from fedkanecoc.data.groups import rows_by_owner
 from fedkanecoc.data.images import framings
 from fedkanecoc.data.lists import with_image_column
@@ -22,6 +22,7 @@ from fedkanecoc.data.study import find_site, load_study
 from fedkanecoc.errors import RunError
 from fedkanecoc.models.spec import ModelSpec
 from fedkanecoc.settings import Settings
+from fedkanecoc.storage import file_sha256
 from simulations.run_folder import RunFolder
 from simulations.spreadsheet import as_text
 
