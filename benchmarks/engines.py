@@ -8,15 +8,18 @@ import sys
 import time
 from pathlib import Path
 
+import tomli_w
 import torch
 
 from benchmarks.measure import median_step, run, show, show_ratio
+from fedkanecoc import __version__
 from fedkanecoc.data.datasets import load_dataset
 from fedkanecoc.data.partition import make_shards
 from fedkanecoc.factory import make_spec
+from fedkanecoc.settings import Settings
 from simulations.configuration import resolve
-from simulations.engines.flower import run_app, simulation_options
-from simulations.engines.superlink import free_port, private_superlink
+from simulations.engines.flower import ray_backend
+from simulations.engines.superlink import SuperLink, free_port, private_superlink
 from simulations.resources import usable_cores
 
 _ROOT = Path(__file__).parent.parent
@@ -52,17 +55,34 @@ def _stock_seconds(rounds: int) -> float:
         "columns": torch.tensor(make_spec(settings, dataset.schema).codebook).T,
         "shards": [rows.tolist() for rows in make_shards(dataset.train, settings)],
     }
-    module = "benchmarks.baselines.stock_flower"
-    apps = {"serverapp": f"{module}:server", "clientapp": f"{module}:client"}
     started = time.time()
     with private_superlink({"PYTHONPATH": str(_ROOT)}) as link:
         torch.save(task, link.home / "task.pt")
         config = {"task": str(link.home / "task.pt"), "rounds": 2}
-        with run_app(link, apps, config, simulation_options(settings)[0]) as lines:
-            log = "".join(lines)
+        log = _run_stock_app(link, config, settings)
     assert log.count("10 results and 0 failures") == 2, log
     _, first, second = map(float, re.findall(r"stock round \d at ([\d.]+)", log))
     return second - started + (rounds - 2) * (second - first)
+
+
+def _run_stock_app(link: SuperLink, config: dict[str, object], settings: Settings) -> str:
+    """The log of `flwr run`, with the share of the machine that our engine would take."""
+    module = "benchmarks.baselines.stock_flower"
+    apps = {"serverapp": f"{module}:server", "clientapp": f"{module}:client"}
+    project = {
+        "project": {"name": "fedkanecoc", "version": __version__},
+        "tool": {
+            "flwr": {"app": {"publisher": "fedkanecoc", "components": apps, "config": config}}
+        },
+    }
+    (link.home / "app").mkdir()
+    (link.home / "app" / "pyproject.toml").write_text(tomli_w.dumps(project), encoding="utf-8")
+    options = [f"num-supernodes={settings.training_clients}"]
+    for group, values in ray_backend(settings)[0].items():
+        options += [f"{group}-{name}={value}".replace("_", "-") for name, value in values.items()]
+    command = ["flwr", "run", "app", "--stream", "--federation-config", " ".join(options)]
+    with link.output_of(command) as lines:
+        return "".join(lines)
 
 
 def _pfl_seconds(values: dict[str, object], steps: str, workers: int, threads: int) -> float:

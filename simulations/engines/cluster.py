@@ -28,7 +28,15 @@ def cluster_environment(address: str) -> dict[str, str]:
     except OSError as error:
         raise RunError(f"ray-address: nothing answers at {address} ({error}).") from None
     off_loopback = {} if local else {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1"}
-    return OFFLINE | off_loopback | {"RAY_ADDRESS": address}
+    return OFFLINE | off_loopback | _token_file() | {"RAY_ADDRESS": address}
+
+
+def _token_file() -> dict[str, str]:
+    """Where the user keeps the cluster's token, for a process with another home and folder."""
+    if named := os.environ.get("RAY_AUTH_TOKEN_PATH"):
+        return {"RAY_AUTH_TOKEN_PATH": os.path.abspath(named)}
+    usual = os.path.expanduser("~/.ray/auth_token")
+    return {"RAY_AUTH_TOKEN_PATH": usual} if os.path.exists(usual) else {}
 
 
 def cluster_nodes(address: str) -> list[Node]:
@@ -49,7 +57,8 @@ def cluster_nodes(address: str) -> list[Node]:
         )
         raise RunError(
             f"ray-address: could not join a Ray cluster at {address} ({cause}). "
-            "This machine must be one of its nodes, with the same versions of Python and Ray."
+            "This machine must be one of its nodes, with the same versions of Python and Ray. "
+            "If it asks for a token, set RAY_AUTH_MODE=token and RAY_AUTH_TOKEN."
         ) from None
     return [Node(*node) for node in json.loads(asked.stdout.splitlines()[-1])]
 

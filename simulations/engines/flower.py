@@ -1,31 +1,35 @@
-"""The `flower` engine: `flwr run` against a private SuperLink, with the clients on Ray."""
+"""The `flower` engine: Flower's simulation runtime in a child process, with the clients on Ray.
 
+Other users of the machine must not be able to submit code. So there is no SuperLink, which has
+no login, and Ray asks for a token.
+"""
+
+import json
+import secrets
+import subprocess
+import sys
 import tempfile
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import tomli_w
-
-from fedkanecoc import __version__, plugins
+from fedkanecoc import plugins
 from fedkanecoc.catalogue import fetch
 from fedkanecoc.errors import RunError
 from fedkanecoc.features import weights
 from fedkanecoc.settings import Settings
 from simulations.engines.cluster import cluster_environment, cluster_nodes
-from simulations.engines.superlink import SuperLink, private_superlink
+from simulations.engines.private import kept, private_environment, private_home
 from simulations.reports.log import replay
 from simulations.reports.progress import Reporter
 from simulations.resources import Node, share_out, usable_cores, usable_gpus
 from simulations.run_folder import RunFolder
 
-_APPS = {"serverapp": "simulations.server_app:app", "clientapp": "clients.app:app"}
-
 
 def run(settings: Settings, folder: RunFolder, reporter: Reporter) -> None:
-    options, workers = simulation_options(settings)
+    backend, workers = ray_backend(settings)
     config = settings.to_dict() | {"resume": str(folder.path.absolute())}
     address = settings.ray_address
     if address:
@@ -34,19 +38,31 @@ def run(settings: Settings, folder: RunFolder, reporter: Reporter) -> None:
         fetch(settings.dataset, settings.image_size, Path(settings.data_dir))
     if settings.effective().get("backbone"):
         weights.locate(settings.backbone)
+    job = {"config": config, "clients": settings.training_clients, "backend": backend}
+    access = cluster_environment(address) if address else _new_token()
     last_lines: deque[str] = deque(maxlen=20)
-    with (
-        _handed_over(settings) as variables,
-        private_superlink(cluster_environment(address) if address else variables) as link,
-        run_app(link, _APPS, config, options) as lines,
-    ):
+    with _handed_over(settings) as objects, _simulation(job, access | objects) as lines:
         for line in lines:
             last_lines.append(line)
             if replay(line, reporter):
                 break
-    # `flwr run` exits with 0 whatever happened, so the run folder is the judge.
     if not folder.finished:
         raise RunError(f"Flower stopped before the run was finished:\n{''.join(last_lines)}")
+
+
+def _new_token() -> dict[str, str]:
+    """In the environment, which other users cannot read, as they can a command line."""
+    return {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+
+
+@contextmanager
+def _simulation(job: Mapping[str, Any], variables: Mapping[str, str]) -> Iterator[Iterator[str]]:
+    """The lines that Flower's runtime prints. It ends with the block."""
+    home = private_home()
+    (home / "job.json").write_text(json.dumps(job))
+    command = [sys.executable, "-m", "simulations.engines.runtime", "job.json"]
+    with kept(command, home, private_environment(home) | dict(variables), subprocess.PIPE) as child:
+        yield (line.decode(errors="replace") for line in child.stdout or ())
 
 
 @contextmanager
@@ -70,38 +86,15 @@ def _handed_over(settings: Settings) -> Iterator[dict[str, str]]:
         yield {plugins.PICKLE_VARIABLE: file.name}
 
 
-def simulation_options(settings: Settings) -> tuple[dict[str, float], int]:
+def ray_backend(settings: Settings) -> tuple[dict[str, dict[str, float]], int]:
     """What Ray gets and gives each client, and how many clients then run at once."""
-    options: dict[str, float] = {}
+    offer: dict[str, float] = {}
     if settings.ray_address:
         nodes = cluster_nodes(settings.ray_address)
     else:
         cpus = min(usable_cores(settings), settings.training_clients * settings.client_cpus)
         nodes = [Node(cpus, usable_gpus(settings))]
-        options = {"init-args-num-cpus": cpus, "init-args-num-gpus": nodes[0].gpus}
+        offer = {"num_cpus": cpus, "num_gpus": nodes[0].gpus}
     workers, gpu_share = share_out(nodes, settings)
-    return options | {
-        "num-supernodes": settings.training_clients,
-        "client-resources-num-cpus": settings.client_cpus,
-        "client-resources-num-gpus": gpu_share,
-    }, workers
-
-
-def run_app(
-    link: SuperLink, apps: Mapping[str, str], config: dict[str, Any], options: Mapping[str, float]
-) -> AbstractContextManager[Iterable[str]]:
-    """The log of a Flower app with no code of its own: it points at installed packages."""
-    project = {
-        "project": {"name": "fedkanecoc", "version": __version__},
-        "tool": {
-            "flwr": {"app": {"publisher": "fedkanecoc", "components": apps, "config": config}}
-        },
-    }
-    (path := link.home / "app").mkdir()
-    (path / "pyproject.toml").write_text(tomli_w.dumps(project), encoding="utf-8")
-    # Again as overrides, or a value that equals its default would lose to the preset.
-    (path / "run.toml").write_text(tomli_w.dumps(config), encoding="utf-8")
-    federation = " ".join(f"{key}={value}" for key, value in options.items())
-    return link.output_of(
-        ["flwr", "run", "app", "--stream", "-c", "app/run.toml", "--federation-config", federation]
-    )
+    share = {"num_cpus": settings.client_cpus, "num_gpus": gpu_share}
+    return {"init_args": offer, "client_resources": share}, workers

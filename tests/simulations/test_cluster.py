@@ -1,17 +1,17 @@
 """A Ray cluster of a head and a second node on loopback. Its GPUs are only numbers."""
 
 import json
+import secrets
 import socket
 import subprocess
 import sys
-import tempfile
 import time
 from collections import Counter
-from pathlib import Path
 
 import pytest
 
-from simulations.engines.superlink import free_port, private_environment
+from simulations.engines.private import private_environment, private_home
+from simulations.engines.superlink import free_port
 from tests.helpers import command, simulate
 
 pytestmark = pytest.mark.ray
@@ -58,21 +58,25 @@ time.sleep(3600)
 
 @pytest.fixture(scope="module")
 def address():
-    """Under a keeper, which ends all that it starts."""
-    home = Path(tempfile.mkdtemp(prefix="fedkanecoc-", dir="/tmp"))
-    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    """Under a keeper, which ends all that it starts. Its token is in the user's home."""
+    home = private_home()
+    (home / ".ray").mkdir()
+    (home / ".ray/auth_token").write_text(secrets.token_hex())
     # Even with its reports off, a head may post once.
     quiet = {"RAY_USAGE_STATS_REPORT_URL": f"http://127.0.0.1:{free_port()}"}
     with subprocess.Popen(
         [sys.executable, "-m", "simulations.engines.keeper", home, sys.executable, "-c", CLUSTER],
-        env=private_environment(home) | quiet,
+        env=private_environment(home) | quiet | {"RAY_AUTH_MODE": "token"},
         cwd=home,
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         text=True,
     ) as keeper:
         try:
-            yield next(line for line in keeper.stdout if line.startswith("address")).split()[1]
+            with pytest.MonkeyPatch.context() as patch:
+                patch.setenv("HOME", str(home))
+                patch.setenv("RAY_AUTH_MODE", "token")
+                yield next(line for line in keeper.stdout if line.startswith("address")).split()[1]
         finally:
             keeper.communicate()
 

@@ -5,9 +5,11 @@ import os
 import signal
 import subprocess
 import time
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from http.client import HTTPConnection
 from pathlib import Path
 
+import grpc
 import psutil
 import pytest
 
@@ -18,6 +20,13 @@ pytestmark = pytest.mark.ray
 
 VALUES = {"dataset": "digits", "device": "cpu", "clients": 6, "participation": 0.5, "rounds": 3}
 VALUES |= {"feature-count": 60}
+# Each of Ray's gRPC servers has one of these.
+WAYS_TO_SUBMIT = (
+    "ActorInfoGcsService/CreateActor",
+    "NodeManagerService/RequestWorkerLease",
+    "ObjectManagerService/Push",
+    "CoreWorkerService/PushTask",
+)
 
 
 def model_hash(folder):
@@ -71,6 +80,21 @@ def long_run(tmp_path):
     assert not home.exists()
 
 
+def refuses_work(process, port):
+    """Whether a port of the run answers a request that has no token by asking for one."""
+    if "RuntimeEnvAgent" in " ".join(process.cmdline()):
+        with closing(HTTPConnection("127.0.0.1", port, timeout=20)) as agent:
+            agent.request("POST", "/get_or_create_runtime_env")
+            return agent.getresponse().status == 401
+    answers = set()
+    with grpc.insecure_channel(f"127.0.0.1:{port}", [("grpc.enable_http_proxy", 0)]) as channel:
+        for call in WAYS_TO_SUBMIT:
+            with pytest.raises(grpc.RpcError) as refusal:
+                channel.unary_unary(f"/ray.rpc.{call}")(b"", timeout=20)
+            answers.add(refusal.value.code())
+    return answers - {grpc.StatusCode.UNIMPLEMENTED} == {grpc.StatusCode.UNAUTHENTICATED}
+
+
 def test_the_engine_runs_an_own_strategy_as_inprocess_does_beside_modules_of_the_same_names(
     tmp_path,
 ):
@@ -109,8 +133,16 @@ def test_failing_clients_give_a_true_exit_code(tmp_path):
     assert "Traceback" not in done.stderr
 
 
-def test_ctrl_c_leaves_no_process_and_says_how_to_go_on(tmp_path):
+def test_a_run_takes_no_work_without_its_token_and_ctrl_c_leaves_no_process(tmp_path):
     with long_run(tmp_path) as (process, family):
+        token = family[0].environ()["RAY_AUTH_TOKEN"]
+        assert Path(family[0].cwd()).stat().st_mode & 0o077 == 0  # Ray's Unix sockets are in it
+        for child in family:
+            assert token not in " ".join(child.cmdline())
+            for listener in child.net_connections():
+                if listener.status == psutil.CONN_LISTEN:
+                    assert refuses_work(child, listener.laddr.port), child.cmdline()
+
         os.killpg(process.pid, signal.SIGINT)  # as a terminal does
         assert process.wait(60) == 130
         assert f"fedkanecoc resume {tmp_path}" in process.stderr.read()
