@@ -48,7 +48,7 @@ def answer(message: Message, context: Context) -> Message:
 def _answer(packet: wire.Packet, context: Context) -> wire.Packet:
     node = node_for(context, packet.config)
     query, model = decode_request(packet, module_factory(node.settings))
-    client = node.client(model.spec.schema)
+    client = node.client(model.spec.schema, with_rows=query.needs_rows)
     # Flower's state follows a client from worker to worker, also where no folder does.
     memories = context.state.array_records
     client.store.in_memory = {name: npy.views(record) for name, record in memories.items()}

@@ -5,10 +5,10 @@ from typing import Any
 
 import torch
 
-from fedkanecoc.algorithms.aggregation import per_block
 from fedkanecoc.federation.client import Client
-from fedkanecoc.federation.query import Query
-from fedkanecoc.models.model import Model
+from fedkanecoc.federation.query import Query, SumQuery
+from fedkanecoc.models.model import Model, per_block
+from fedkanecoc.queries.normal_equations import NormalEquations
 from fedkanecoc.queries.training import TrainLocally
 
 
@@ -19,8 +19,8 @@ class Attacker(Client):
     factor: float
     bits: tuple[int, ...]
 
-    def answer(self, query: Query[Any], model: Model) -> Any:
-        reply = super().answer(query, model)
+    def answer(self, query: Query[Any], model: Model, is_masked: bool = False) -> Any:
+        reply = super().answer(query, model, is_masked)
         if not isinstance(query, TrainLocally):
             return reply
         attacked = self.bits or query.bits
@@ -33,3 +33,19 @@ class Attacker(Client):
             else:
                 arrays[name] = start[name].cpu().lerp(sent, factor)
         return replace(reply, arrays=arrays)
+
+
+@dataclass(eq=False, kw_only=True)
+class Liar(Client):
+    """Claims `factor` times its rows in all sums, and gives each class's sums to another. Some rows
+    could have such sums, so no check can tell."""
+
+    factor: float
+
+    def answer(self, query: Query[Any], model: Model, is_masked: bool = False) -> Any:
+        reply = super().answer(query, model, is_masked)
+        if not isinstance(query, SumQuery) or query.needs_weights:
+            return reply
+        if isinstance(reply, NormalEquations):
+            reply = replace(reply, by_class=reply.by_class.flip(0))
+        return reply.converted(lambda tensor: tensor * self.factor)

@@ -16,6 +16,7 @@ from typing import Any
 
 from flwr.app import Context
 
+from clients.node_config import NodeConfig, node_secret
 from clients.simulated import simulated_clients
 from fedkanecoc import plugins
 from fedkanecoc.data.datasets import DATA_SETTINGS, Dataset, load_dataset
@@ -30,12 +31,14 @@ from fedkanecoc.federation.client import Client
 from fedkanecoc.federation.shard import Shard
 from fedkanecoc.federation.store import Store
 from fedkanecoc.hardware import pick_device
-from fedkanecoc.privacy.budget import budget_for
+from fedkanecoc.privacy.budget import Allowance, Budget
+from fedkanecoc.privacy.guard import Guard, Pledges
+from fedkanecoc.privacy.masking import Party
 from fedkanecoc.schema import Schema
 from fedkanecoc.settings import Settings
 from fedkanecoc.storage import write_whole
 
-_DATA, _STATE, _ALLOW_CODE, _BACKBONE = "data", "state", "allow-code", "backbone"
+_DATA = "data"
 _BUILT_IN_OBJECTIVE = re.compile(r"(strategies\.(?!py:)\w+:\w+)?")
 _dealing = threading.Lock()
 
@@ -58,7 +61,7 @@ class SimulatedNode:
     def __init__(self, context: Context, settings: Settings, state_folder: str) -> None:
         self.context, self.settings, self.state_folder = context, settings, state_folder
 
-    def client(self, schema: Schema) -> Client:
+    def client(self, schema: Schema, with_rows: bool = True) -> Client:
         like = schema if self.settings.start_from else None
         with _dealing:
             clients = _clients_of_run(self.context.run_id, self.settings, self.state_folder, like)
@@ -78,44 +81,43 @@ def _clients_of_run(
 
 class DeployedNode:
     def __init__(self, context: Context, settings: Settings, config: Mapping[str, Any]) -> None:
-        self.config, self.number, self.settings = context.node_config, context.node_id, settings
-        self.run_key = str(config.get(wire.STORE))
+        self.config = NodeConfig.parse(context.node_config)
+        self.number, self.settings = context.node_id, settings
+        self.state, self.run_key = Path(self.config.state).expanduser(), str(config.get(wire.STORE))
         if not re.fullmatch(r"[0-9a-f]{32}", self.run_key):
             raise RunError("the server named no run")
-        if _BACKBONE in self.config:
-            weights.locate(str(Path(str(self.config[_BACKBONE])).expanduser().absolute()))
+        if self.config.backbone:
+            weights.locate(str(Path(self.config.backbone).expanduser().absolute()))
 
-        most = self.config.get("dp-epsilon")
-        if most is not None and not 0 < settings.dp_epsilon <= float(most):
-            raise RunError(f"it takes part only in runs with a dp-epsilon of at most {most}")
+        most = self.config.dp_epsilon
+        if most and not 0 < settings.dp_epsilon <= most:
+            raise RunError(f"it takes part only in runs with a dp-epsilon of at most {most:g}")
         is_built_in = _BUILT_IN_OBJECTIVE.fullmatch(config.get("objective", ""))
         names_code = plugins.is_reference(settings.module) or not is_built_in
-        if names_code and self.config.get(_ALLOW_CODE) is not True:
+        if names_code and not self.config.allow_code:
             raise RunError(
-                f"it loads a model or objective that the server names only with {_ALLOW_CODE}=true"
+                "it loads a model or objective that the server names only with allow-code=true"
             )
 
-    def client(self, schema: Schema) -> Client:
-        dataset, settings = self.dataset(schema), self.settings
-        splits = {name: getattr(dataset, name) for name in SPLITS}
-        shards = {name: Shard(split.examples, split.labels) for name, split in splits.items()}
-        if len(dataset.test.labels):
-            test = dataset.test
-            shards["test"] = Shard(test.examples, test.labels, groups=groups_of(test))
+    def client(self, schema: Schema, with_rows: bool = True) -> Client:
+        shards, settings = self._shards(schema) if with_rows else {}, self.settings
+        party = Party(node_secret(self.state), self.run_key.encode())
         return Client(
             self.number,
-            shards.pop("train"),
+            shards.pop("train") if shards else Shard.empty(schema),
             held_out=shards,
             store=Store(self._folder()),
-            device=pick_device(settings.device, self.number),
-            privacy_budget=budget_for(settings.dp_epsilon, settings.dp_delta),
+            device=pick_device(settings.device if with_rows else "cpu", self.number),
+            budget=self._budget(),
+            guard=self._guard(party),
+            party=party,
             keeps_its_model=True,
         )
 
     def dataset(self, like: Schema | None) -> Dataset:
         """It holds rows out only if the server has none to score on, or for a personal model."""
-        own = {name: self.config[name] for name in DATA_SETTINGS if name in self.config}
-        values = self.settings.to_dict() | own | {"dataset": self.config[_DATA]}
+        own = {"data-dir": ""} | self.config.data_settings | {"dataset": self.config.data}
+        values = self.settings.to_dict() | own
         holds_out = self.settings.data == "nodes" or self.settings.personal_method
         wanted = SPLITS if holds_out else ("train",)
         try:
@@ -125,11 +127,14 @@ class DeployedNode:
             logging.getLogger("flwr").error("%s", error)
             raise RunError("it cannot use its data; its own log says why") from None
         if like:
-            mark = self._folder() / "data.sha256"
-            if not mark.exists():
-                write_whole(mark, dataset.sha256.encode())
-            if mark.read_text() != dataset.sha256:
-                raise RunError("its data has changed since the run began")
+            # Other splits would be other rows, whose sums could be subtracted from the first.
+            reading = [
+                values[name] for name in DATA_SETTINGS if name not in ("dataset", "data-dir")
+            ]
+            self._keep("data.sha256", dataset.sha256, "its data has changed")
+            self._keep(
+                "reading.json", json.dumps([reading, wanted]), "the data settings have changed"
+            )
         return dataset
 
     def description(self) -> dict[str, str]:
@@ -140,18 +145,51 @@ class DeployedNode:
         if schema.columns:
             schema = as_seen_in(dataset.train.examples, schema)
         return {
-            wire.NAME: str(self.config.get(wire.NAME, "")),
+            wire.NAME: str(self.config.name),
             wire.SCHEMA: schema.to_json(),
             wire.LEFT_OUT: json.dumps(dataset.left_out),
         }
 
+    def _shards(self, schema: Schema) -> dict[str, Shard]:
+        dataset = self.dataset(schema)
+        splits = {name: getattr(dataset, name) for name in SPLITS}
+        shards = {name: Shard(split.examples, split.labels) for name, split in splits.items()}
+        if len(dataset.test.labels):
+            test = dataset.test
+            shards["test"] = Shard(test.examples, test.labels, groups=groups_of(test))
+        return shards
+
+    def _budget(self) -> Budget | None:
+        if not self.settings.dp_epsilon:
+            return None
+        of_run = Allowance(self.settings.dp_epsilon, self.settings.dp_delta)
+        return Budget(of_run, self.config.lifetime_allowance, self.config.dp_noise == "shared")
+
+    def _guard(self, party: Party) -> Guard:
+        pinned = self.config.pinned_keys()
+        return Guard(
+            self.config.policy,
+            self.config.single_replies,
+            peers=frozenset(pinned and {*pinned, party.key}),
+            run=self.run_key,
+            pledges=Pledges(self.state / "pledges"),
+            census=self._folder() / "census.json",
+        )
+
+    def _keep(self, name: str, value: str, otherwise: str) -> None:
+        mark = self._folder() / name
+        if not mark.exists():
+            write_whole(mark, value.encode())
+        if mark.read_text() != value:
+            raise RunError(f"{otherwise} since the run began")
+
     def _folder(self) -> Path:
-        folder = Path(str(self.config.get(_STATE, "~/.fedkanecoc")), self.run_key).expanduser()
-        folder.mkdir(0o700, parents=True, exist_ok=True)
+        self.state.mkdir(0o700, parents=True, exist_ok=True)
+        (folder := self.state / self.run_key).mkdir(0o700, exist_ok=True)
         return folder
 
     def _as_read_here(self, schema: Schema, settings: Settings) -> Schema:
         """The model's schema may have another node's crop and label column."""
-        if "crop" in self.config:
+        if "crop" in self.config.data_settings:
             schema = replace(schema, crop=(settings.crop, settings.crop), cut_square=False)
         return replace(schema, label_column="") if self.settings.data == "nodes" else schema

@@ -2,14 +2,16 @@
 
 from pathlib import Path
 
-from clients.attacks import Attacker
+from clients.attacks import Attacker, Liar
 from fedkanecoc.data.study import Study
 from fedkanecoc.federation.client import Client
 from fedkanecoc.federation.failures import SimulatorError
 from fedkanecoc.federation.shard import Shard
 from fedkanecoc.federation.store import Store
 from fedkanecoc.hardware import pick_device
-from fedkanecoc.privacy.budget import budget_for
+from fedkanecoc.privacy.budget import Allowance, Budget
+from fedkanecoc.privacy.disclosure import Policy
+from fedkanecoc.privacy.guard import Guard
 from fedkanecoc.seeds import generator
 from fedkanecoc.settings import Settings
 
@@ -17,7 +19,7 @@ from fedkanecoc.settings import Settings
 def simulated_clients(settings: Settings, study: Study, state_folder: Path | None) -> list[Client]:
     """Each client's store is a folder in `state_folder`, if there is one."""
     train, val = study.dataset.train, study.dataset.val
-    budget, bad = budget_for(settings.dp_epsilon, settings.dp_delta), attackers(settings)
+    allowance, bad = Allowance(settings.dp_epsilon, settings.dp_delta), attackers(settings)
 
     clients = []
     for number, site in enumerate(study.clients):
@@ -30,9 +32,12 @@ def simulated_clients(settings: Settings, study: Study, state_folder: Path | Non
             held_out={"val": Shard(val.examples, val.labels, site.val)},
             store=Store(state_folder and state_folder / f"client-{number}", SimulatorError),
             device=pick_device(settings.device, number),
-            privacy_budget=budget,
+            budget=Budget(allowance) if allowance.epsilon else None,
+            guard=Guard(Policy(dp_colluders=settings.dp_colluders)),
         )
-        if site.number in bad and settings.attack != "flip-labels":
+        if site.number in bad and settings.attack == "false-sums":
+            client = Liar(**vars(client), factor=settings.attack_scale)
+        elif site.number in bad and settings.attack != "flip-labels":
             factor = settings.attack_scale if settings.attack == "scale" else -settings.attack_scale
             client = Attacker(**vars(client), factor=factor, bits=settings.attacked_bits)
         clients.append(client)

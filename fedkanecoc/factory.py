@@ -38,6 +38,7 @@ from fedkanecoc.seeds import generator
 from fedkanecoc.settings import Settings
 from fedkanecoc.settings.fields import CODEBOOKS, LARGEST_FILTER_SIDE, STRATEGIES
 from fedkanecoc.shares import sample_size
+from fedkanecoc.sizing import sized
 from fedkanecoc.training.loop import Recipe
 
 _GRID, _GRID_OF_RINGS = 4, 16
@@ -49,16 +50,20 @@ _MODULE_SGD_RATES = {"cosine": 0.03, "constant": 0.01}  # of other modules, by s
 _ADAM_RATE, _MODULE_ADAM_RATE = 1e-3, 2e-3
 _SERVER_RATE, _SERVER_RATE_AFTER_CLOSED_FORM, _MODULE_SERVER_RATE = 0.1, 1e-3, 5e-3
 _MODULE_FEDAVGM_MOMENTUM = 0.6
+_PRIVATE_KAN_RATE, _PRIVATE_MODULE_RATE, _PRIVATE_SGD_RATE = 0.1, 0.01, 1.0  # of DP-SGD
 _GOING_ON = 0.1  # of the rates that suit random weights, for weights that are trained already
 _WITH_MOMENTUM = ("fedavgm", "fedadam", "fedyogi")
 
 
-def make_model(settings: Settings, schema: Schema) -> Model:
-    """The model before any fit: at random weights, or as it was stored."""
+def make_model(settings: Settings, schema: Schema, unknowns: int = 0) -> Model:
+    """The model before any fit: at random weights, or as it was stored. Unless the settings give
+    its size, a single layer gets no more than `unknowns`, if that is not 0."""
     limits.check_data(settings, schema)
     if settings.start_from:
         return _stored_model(settings, schema)
     spec = make_spec(settings, schema)
+    if unknowns and settings.convex and not (settings.grid or settings.feature_count):
+        spec = sized(spec, unknowns)
     limits.check_before_building(settings, spec)
     model = build_model(spec, generator(settings.seed, "weights"), module_factory(settings))
     limits.check_model(settings, model)
@@ -160,7 +165,8 @@ def with_auto_resolved(
     optimizer = settings.optimizer
     if optimizer == "auto":
         is_federated_module = spec.module and settings.mode == "federated"
-        optimizer = "sgd" if settings.convex or is_federated_module else "adam"
+        suits_sgd = (settings.convex or is_federated_module) and settings.strategy != "dp-sgd"
+        optimizer = "sgd" if suits_sgd else "adam"
     if spec.module:
         sgd_rate, adam_rate = _MODULE_SGD_RATES[settings.schedule], _MODULE_ADAM_RATE
         if settings.model == "mlp":
@@ -177,6 +183,8 @@ def with_auto_resolved(
     if settings.start_from:
         learning_rate *= _GOING_ON
         server_rate = server_rate * _GOING_ON if spec.module else _SERVER_RATE_AFTER_CLOSED_FORM
+    if settings.strategy == "dp-sgd":
+        learning_rate = _private_rate(settings, spec, optimizer)
     values = {"optimizer": optimizer, "learning_rate": learning_rate, "server_rate": server_rate}
     if settings.strategy in STRATEGIES:  # a user's own decides for itself what auto means
         values["server_momentum"] = momentum if settings.strategy in _WITH_MOMENTUM else 0.0
@@ -210,6 +218,12 @@ def make_personal_plan(settings: Settings, model: Model, start: Start) -> Person
     return PersonalPlan(
         method, candidates, recipe, settings.seed, _balances_sites(settings, model.spec)
     )
+
+
+def _private_rate(settings: Settings, spec: ModelSpec, optimizer: str) -> float:
+    if optimizer == "sgd":
+        return _PRIVATE_SGD_RATE
+    return _PRIVATE_MODULE_RATE if spec.module else _PRIVATE_KAN_RATE
 
 
 def _stored_model(settings: Settings, schema: Schema) -> Model:

@@ -60,7 +60,7 @@ def check_model(settings: Settings, model: Model) -> None:
     if not (settings.closed_form or settings.personal_method == "closed-form"):
         return
     limit, advice = MAX_COLUMNS, "Lower grid, order or feature-count, or use --start random."
-    if settings.dp_epsilon:
+    if settings.dp_epsilon and not settings.dp_public:
         limit, advice = MAX_PRIVATE_COLUMNS, "Use fewer features."
     columns = Design(model, smoothest=bool(settings.dp_epsilon)).width
     if columns > limit:
@@ -76,7 +76,7 @@ def _check_size(settings: Settings, spec: ModelSpec, parameters: int) -> None:
             f"The model would have {parameters:,} parameters; the limit is {MAX_PARAMETERS:,}. "
             "Lower hidden, grid, bits or image-size, or refine less often."
         )
-    if not settings.robust:
+    if not settings.robust or settings.strategy == "oneshot":
         return
     sampled = sample_size(settings.training_clients, settings.participation)
     if parameters * sampled > MAX_HELD:

@@ -9,28 +9,33 @@ from typing import TYPE_CHECKING, Any
 
 from clients.simulated import attackers, simulated_clients
 from fedkanecoc.algorithms.base import Algorithm
-from fedkanecoc.algorithms.closed_form import PrivateClosedForm
 from fedkanecoc.algorithms.fedavg import FedAvg
 from fedkanecoc.algorithms.local import Local
+from fedkanecoc.algorithms.private import Privacy, PrivateClosedForm, PrivateRounds
 from fedkanecoc.data.study import Study
-from fedkanecoc.factory import make_centralized, make_stages
+from fedkanecoc.errors import RunError
+from fedkanecoc.factory import make_centralized, make_recipe, make_stages
 from fedkanecoc.federation import wire
 from fedkanecoc.federation.base import Federation
 from fedkanecoc.federation.failures import Failure
-from fedkanecoc.federation.fallible import Conditions
+from fedkanecoc.federation.fallible import Conditions, FallibleFederation
 from fedkanecoc.federation.in_process import InProcessFederation
 from fedkanecoc.federation.kept_sums import KeptSums
+from fedkanecoc.federation.masked import MaskedFederation
 from fedkanecoc.federation.outages import Outages
 from fedkanecoc.federation.pooled import PooledRows
 from fedkanecoc.federation.quorum import Quorum
+from fedkanecoc.federation.store import Store
+from fedkanecoc.fitting.bounded_sums import BoundedSums
 from fedkanecoc.fitting.start import Start
 from fedkanecoc.models.model import Model
 from fedkanecoc.models.spec import ModelSpec
-from fedkanecoc.privacy.budget import budget_for
+from fedkanecoc.privacy.budget import Allowance
 from fedkanecoc.queries.moments import MeasureTraits
 from fedkanecoc.queries.normal_equations import SumNormalEquations
 from fedkanecoc.queries.training import LocalPlan
 from fedkanecoc.settings import Settings
+from fedkanecoc.shares import FEWEST_MASKED, count_share, sample_size
 from fedkanecoc.tensors import Tensors
 from fedkanecoc.training.loop import Recipe
 from fedkanecoc.training.personal import IN_ROUNDS
@@ -80,13 +85,50 @@ def open_federation(
         yield federation
 
 
+def with_protections(
+    federation: Federation,
+    settings: Settings,
+    folder: RunFolder,
+    is_deployed: bool,
+    on_failure: Callable[[int, int, Failure], None],
+) -> Federation:
+    """Masks protect the clients from the server, and bounds the model from the clients."""
+    if not settings.is_masked(is_deployed):
+        is_bounded = settings.robust
+        return BoundedSums(federation, settings.bad_share, on_failure) if is_bounded else federation
+
+    sampled = sample_size(federation.size, settings.without_unused().participation)
+    if sampled < FEWEST_MASKED and not is_deployed:  # where that is for the nodes to say
+        raise RunError(
+            f"secure-aggregation: it needs {FEWEST_MASKED} clients in each round, not {sampled}."
+        )
+    if 2 * settings.without_unused().outages(sampled)[1] >= sampled:
+        raise RunError("secure-aggregation: more than half of a round's clients must answer.")
+    assert isinstance(federation, FallibleFederation)
+    if is_deployed:
+        return MaskedFederation(federation, is_sparse=False, store=Store(folder.state))
+    return MaskedFederation(federation)
+
+
+def noise_sharers(settings: Settings, federation: Federation) -> int:
+    """The fewest clients that a total can have, less those that may collude."""
+    if not federation.is_masked or settings.dp_noise == "local":
+        return 1
+    clients = federation.size
+    absent = settings.without_unused().outages(clients)[1] if settings.strategy == "dp-sgd" else 0
+    fewest = max(count_share(clients - absent, settings.quorum), clients // 2 + 1)
+    return max(1, fewest - count_share(clients, settings.dp_colluders))
+
+
 def with_kept_sums(
     federation: Federation, settings: Settings, folder: RunFolder, study: Study
 ) -> Federation:
     """If the run is to keep its sums, or starts from one that has."""
     earlier = Path(settings.start_from) if settings.start_from else None
     has_earlier = earlier and any(earlier.glob("sums-*"))
-    if settings.why_unused("keep-sums") or not (settings.keep_sums or has_earlier):
+    takes_sums_as_they_are = not (federation.is_masked or settings.robust)
+    is_possible = takes_sums_as_they_are and not settings.why_unused("keep-sums")
+    if not (is_possible and (settings.keep_sums or has_earlier)):
         return federation
 
     train, digests = study.dataset.train, []
@@ -105,6 +147,7 @@ def make_algorithm(
     settings: Settings,
     spec: ModelSpec,
     study: Study | None,
+    federation: Federation,
     on_start: Callable[[Model, Start], None],
     save: Callable[[Tensors], None],
 ) -> Algorithm[Any]:
@@ -124,8 +167,20 @@ def make_algorithm(
 
         return Local(len(clients), algorithm_of, rows_of)
     if settings.dp_epsilon:
-        budget = budget_for(settings.dp_epsilon, settings.dp_delta)
-        return PrivateClosedForm(budget, settings.balance_classes, settings.seed, save)
+        assert study
+        val, cores = study.dataset.val, usable_cores(settings)
+        privacy = Privacy(
+            Allowance(settings.dp_epsilon, settings.dp_delta),
+            noise_sharers(settings, federation),
+            PooledRows(val.examples, val.labels, cores) if settings.dp_public else None,
+            settings.balance_classes,
+            settings.seed,
+            save,
+        )
+        if settings.strategy == "oneshot":
+            return PrivateClosedForm(privacy)
+        recipe = make_recipe(settings, spec)
+        return PrivateRounds(privacy, settings.rounds, recipe, settings.evaluate_every)
     return make_stages(settings, spec, _federated_averaging, on_start=on_start)
 
 
@@ -142,7 +197,7 @@ def _federated_averaging(settings: Settings, recipe: Recipe) -> FedAvg:
         personal=used.personal_method if used.personal_method in IN_ROUNDS else "",
         personal_strength=_DITTO_STRENGTH if strength == "auto" else strength,
     )
-    return FedAvg(
+    algorithm = FedAvg(
         used.rounds,
         plan,
         parts,
@@ -153,3 +208,9 @@ def _federated_averaging(settings: Settings, recipe: Recipe) -> FedAvg:
         evaluate_every=used.evaluate_every,
         seed=used.seed,
     )
+    if settings.secure_aggregation == "true" and algorithm.needs_single_updates:
+        raise RunError(
+            "secure-aggregation: a bit-share below 1, and an aggregator or sampler of your own, "
+            "must see single updates."
+        )
+    return algorithm

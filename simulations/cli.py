@@ -322,6 +322,19 @@ def _factory(reference: str | None) -> Any:
 
 
 @app.command()
+def node_key(
+    state: Annotated[Path, typer.Option(help="The state folder in its node config.")] = Path(
+        "~/.fedkanecoc"
+    ),
+) -> None:
+    """Print a deployed node's public key, for the other nodes to pin."""
+    from clients.node_config import node_secret
+    from fedkanecoc.privacy.masking import Party
+
+    print(Party(node_secret(state.expanduser())).key.hex())
+
+
+@app.command()
 def report(path: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
     """Show a finished run's scores, and write its report.html again."""
     from simulations.reports.run_page import write_run_page

@@ -24,6 +24,7 @@ _DECIDING = (
         "filter-size",
         "features",
     ),
+    *("kan", "hidden", "dp-public", "secure-aggregation"),
 )
 # After a single step, clients cannot have drifted apart, however skewed their labels. But it takes
 # many such rounds, so a run of few rounds, or of another strategy, trains for whole epochs.
@@ -36,6 +37,9 @@ _SHORT_ROUNDS = {
 }
 _LONG_ROUNDS = {"batch-size": 32}
 _FEWEST_SHORT_ROUNDS = 300
+_PRIVATE_ROUNDS = {"rounds": 200, "batch-size": 1024, "evaluate-every": 20}
+_PRIVATE_FEATURES = 96  # each brings noise
+_MASKED_EVALUATE_EVERY = 10  # rounds; scores on the nodes take two more exchanges
 _JITTER_FOR_UNSEEN_SITES = 3
 _LEAST_SIDE, _SMALL_SIDE, _BACKBONE_SIDE = 4, 28, 224
 
@@ -101,8 +105,12 @@ def _implied(values: Mapping[str, Any], own: Collection[str]) -> dict[str, Any]:
         implied["jitter"] = _JITTER_FOR_UNSEEN_SITES
     if deciding.module:
         implied |= _module_defaults(deciding, values)
-    elif deciding.robust:
-        implied["start"] = "random"  # the closed form would trust every client's sums
+    if deciding.strategy == "dp-sgd":
+        implied |= _PRIVATE_ROUNDS
+    if deciding.dp_epsilon and not deciding.dp_public:
+        implied["feature-count"] = _PRIVATE_FEATURES
+    if deciding.data == "nodes" and deciding.is_masked(is_deployed=True):
+        implied.setdefault("evaluate-every", _MASKED_EVALUATE_EVERY)
     if "image-size" not in values and (deciding.has_image_files or deciding.data == "nodes"):
         features = values.get("features", implied.get("features", deciding.features))
         implied["image-size"] = _image_size(deciding, str(features).lower() == "pixels")
@@ -121,6 +129,8 @@ def _image_size(settings: Settings, reads_pixels: bool) -> int:
     """The images' own, up to what the features can use. Nothing of a private run's data decides."""
     from fedkanecoc.data.sources import usual_image_shape
 
+    if settings.dp_epsilon and settings.backbone:
+        return _BACKBONE_SIDE
     if settings.dp_epsilon or settings.start_from:
         return _SMALL_SIDE
     shape = usual_image_shape(settings) or ()
@@ -133,12 +143,17 @@ def _image_size(settings: Settings, reads_pixels: bool) -> int:
 
 
 def _implied_by_privacy(values: Mapping[str, Any]) -> dict[str, Any]:
-    """Only the closed form is private, and each of its features brings noise."""
+    """The closed form, if the model has one."""
     try:
         is_private = float(values.get("dp-epsilon", 0)) != 0
     except (TypeError, ValueError):  # which is named when the settings are checked
         is_private = False
-    return {"strategy": "oneshot", "feature-count": 96} if is_private else {}
+    if not is_private:
+        return {}
+    architecture = {
+        name: values[name] for name in ("model", "stem", "kan", "hidden") if name in values
+    }
+    return {"strategy": "oneshot" if Settings.parse(architecture).convex else "dp-sgd"}
 
 
 def _module_defaults(deciding: Settings, values: Mapping[str, Any]) -> dict[str, Any]:
@@ -146,7 +161,7 @@ def _module_defaults(deciding: Settings, values: Mapping[str, Any]) -> dict[str,
     defaults: dict[str, Any] = {} if deciding.backbone else {"features": "pixels"}
     if deciding.model != "kan":
         defaults["head"] = "softmax"
-    if deciding.mode != "federated":
+    if deciding.mode != "federated" or deciding.dp_epsilon:
         return defaults
     has_own_rounds = values.keys() & {"strategy", "local-epochs", "local-steps"} or deciding.robust
     if has_own_rounds or ("rounds" in values and deciding.rounds < _FEWEST_SHORT_ROUNDS):

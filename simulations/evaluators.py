@@ -147,23 +147,31 @@ class NodeEvaluator:
         percentiles = CONFIDENCES[below.searchsorted(np.linspace(0, below[-1], 101))]
         model.spec = replace(model.spec, confidence_percentiles=tuple(percentiles.tolist()))
 
-        test, by_site, tallies = Evaluate("test").zero(model), {}, []
-        requests = dict.fromkeys(range(self.federation.size), Request(Evaluate("test"), model))
-        for client, sums in self.federation.each(requests, shaped_like=test):
-            test.add(sums)
-            tallies.append(sums.tallies.numpy())
-            if sums.confusion.any():
-                by_site[self.site_names[client]] = score_sums(sums.confusion.numpy(), tallies[-1])
-
+        test, by_site, tallies = self._on_test_rows(model)
         scores: Metrics = {
             "test": score_confusion(test.confusion.numpy()),
             "validation": score_confusion(val.confusion.numpy()),
             "unfamiliar": float(test.unfamiliar.sum() / test.confusion.sum()),
         }
-        known = score_sums(test.confusion.numpy(), np.concatenate(tallies))["precisions"]
+        known = score_sums(test.confusion.numpy(), tallies)["precisions"]
         analysis = {"confusion": test.confusion.long().tolist()}
         counts = val.confusion.sum(1).numpy(), test.confusion.sum(1).numpy()
         return Evaluation(scores, counts, analysis, by_site, intervals(scores["test"], known))
+
+    def _on_test_rows(self, model: Model) -> tuple[EvaluationSums, dict[str, Scored], np.ndarray]:
+        """The total, each site's scores if the nodes show them, and the blocks for intervals."""
+        if not self.federation.shows_single_scores():
+            total = self._sums(model, "test")
+            return total, {}, total.tallies.numpy()
+
+        total, by_site, tallies = Evaluate("test").zero(model), {}, []
+        requests = dict.fromkeys(range(self.federation.size), Request(Evaluate("test"), model))
+        for client, sums in self.federation.each(requests, shaped_like=total):
+            total.add(sums)
+            tallies.append(sums.tallies.numpy())
+            if sums.confusion.any():
+                by_site[self.site_names[client]] = score_sums(sums.confusion.numpy(), tallies[-1])
+        return total, by_site, np.concatenate(tallies)
 
     def _sums(self, model: Model, split: HeldOut) -> EvaluationSums:
         return self.federation.total(Evaluate(split), model)

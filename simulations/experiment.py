@@ -9,6 +9,7 @@ from fedkanecoc.algorithms.stages import StagesState
 from fedkanecoc.factory import make_model
 from fedkanecoc.features.backbone import Backbone
 from fedkanecoc.federation.failures import Failure
+from fedkanecoc.federation.masked import MaskedFederation
 from fedkanecoc.fitting.start import Start
 from fedkanecoc.hardware import pick_device, standard_torch
 from fedkanecoc.models.files import model_file
@@ -16,7 +17,14 @@ from fedkanecoc.models.model import Model
 from fedkanecoc.settings import Settings
 from fedkanecoc.storage import file_sha256
 from fedkanecoc.tensors import Tensors
-from simulations.build import make_algorithm, open_federation, with_kept_sums
+from simulations.build import (
+    make_algorithm,
+    noise_sharers,
+    open_federation,
+    with_kept_sums,
+    with_protections,
+)
+from simulations.census import fit_to_the_nodes_rules
 from simulations.checkpoints import Checkpoints
 from simulations.evaluators import CentralEvaluator, NodeEvaluator
 from simulations.extraction import fill_cache
@@ -57,6 +65,7 @@ class _Experiment:
         stack: ExitStack,
     ) -> None:
         self.settings, self.folder, self.reporter, self.stack = settings, folder, reporter, stack
+        self.failures: list[Metrics] = []
         deployed_ids = nodes.ids if nodes and nodes.deployed else []
         if settings.tensorboard:
             check_tensorboard()
@@ -67,6 +76,10 @@ class _Experiment:
             open_federation(settings, folder, study, nodes, self._on_failure)
         )
         self.inputs = inputs = simulated or deployed_inputs(settings, self.federation)
+        is_deployed = bool(deployed_ids)
+        self.federation = with_protections(
+            self.federation, settings, folder, is_deployed, self._on_failure
+        )
         if study:
             self.federation = with_kept_sums(self.federation, settings, folder, study)
         for note in inputs.notes(settings):
@@ -75,11 +88,20 @@ class _Experiment:
         # On a cluster the GPUs may all be on other nodes.
         elsewhere = settings.ray_address and settings.device == "cuda"
         device = pick_device("auto" if elsewhere else settings.device)
-        self.model = make_model(settings, inputs.schema).to(device)
+        self.model = make_model(settings, inputs.schema)
+        if (
+            is_deployed
+            and isinstance(self.federation, MaskedFederation)
+            and not settings.dp_epsilon
+        ):
+            self.model = fit_to_the_nodes_rules(
+                self.model, settings, self.federation, folder, reporter.note
+            )
+        self.model.to(device)
         for caution in self.model.cautions():
             reporter.note(caution)
         self.algorithm: Algorithm[Any] = make_algorithm(
-            settings, self.model.spec, study, self._on_start, self._save
+            settings, self.model.spec, inputs.study, self.federation, self._on_start, self._save
         )
         self.evaluator = (
             CentralEvaluator(inputs.study, settings)
@@ -100,9 +122,9 @@ class _Experiment:
 
         self.checkpoints = Checkpoints(folder)
         self.checkpoint = self.checkpoints.restore(settings, reporter.note)
-        self.results = Results(
-            folder, settings, inputs, bool(deployed_ids), **self.checkpoint.facts
-        )
+        self.results = Results(folder, settings, inputs, is_deployed, **self.checkpoint.facts)
+        self.results.failures += self.failures
+        self.failures = self.results.failures
         self.results.write_partition()
 
     def run(self) -> None:
@@ -121,19 +143,35 @@ class _Experiment:
         while state.done < algorithm.steps:
             number = first_number + state.done
             state, metrics = algorithm.step(state, federation)
-            if not metrics:
-                continue
-            row = {unit: number, **self._measure(state.model, metrics)}
-            results.add_step(state.done, row, round(time.perf_counter() - started, 3))
-            if log:
-                log(row)
-            if is_local or state.done == algorithm.steps:
-                self._score(state, number if is_local else None)
-            if state.done < algorithm.steps and self.checkpoints.due:
+            if metrics:
+                row = {unit: number, **self._measure(state.model, metrics)}
+                results.add_step(state.done, row, round(time.perf_counter() - started, 3))
+                if log:
+                    log(row)
+                if is_local or state.done == algorithm.steps:
+                    self._score(state, number if is_local else None)
+            is_due = algorithm.checkpoints_every_step or (metrics and self.checkpoints.due)
+            if state.done < algorithm.steps and is_due:
                 state, tensors = algorithm.checkpoint(state)
                 self._save(tensors)
-            self.reporter.step(unit, state.done, algorithm.steps, row["balanced_accuracy"])
-        results.finish(state.model, state.privacy_spent)
+            if metrics:
+                self.reporter.step(unit, state.done, algorithm.steps, row["balanced_accuracy"])
+        results.finish(state.model, self._protection(state))
+
+    def _protection(self, state: State) -> Metrics:
+        """For the result: what has kept the rows from the server."""
+        settings, federation = self.settings, self.federation
+        found: Metrics = {"secure_aggregation": federation.is_masked}
+        if isinstance(federation, MaskedFederation) and federation.without_classes:
+            names = state.model.spec.class_names
+            found["withheld_classes"] = [names[number] for number in federation.without_classes]
+        if settings.dp_epsilon:
+            found["privacy"] = {
+                "epsilon": state.epsilon,
+                "delta": settings.dp_delta,
+                "noise_sharers": noise_sharers(settings, federation),
+            }
+        return found
 
     def _first_state(self) -> State:
         done, tensors = self.results.done, self.checkpoint.tensors
@@ -166,6 +204,6 @@ class _Experiment:
         self.checkpoints.save(self.results.facts(), tensors)
 
     def _on_failure(self, server_round: int, client: int, failure: Failure) -> None:
-        self.results.add_failure(server_round, client, failure.reason)
+        self.failures.append({"round": server_round, "client": client, "reason": failure.reason})
         if not failure.cause.is_simulated:
             self.reporter.note(failure.in_words(server_round, client))

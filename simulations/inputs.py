@@ -31,8 +31,8 @@ class Inputs:
         """So that a misread file shows at once."""
         notes = left_out_notes(self.left_out)
         if self.study and settings.data not in ("digits", "medmnist"):
-            notes.insert(0, self.study.dataset.in_words())
-        if self.study and self.study.clients:
+            notes.insert(0, self.study.dataset.in_words(with_counts=not settings.dp_epsilon))
+        if self.study and self.study.clients and not settings.dp_epsilon:
             rows = len(self.study.dataset.train.labels)
             unused = rows - sum(len(site.train) for site in self.study.clients)
             if unused:

@@ -47,6 +47,10 @@ _ADDED_IN_FORMAT_2: dict[str, Any] = {
     "start-from": "",
     "jitter": 0,
     "keep-sums": False,
+    "secure-aggregation": "false",
+    "dp-noise": "local",
+    "dp-colluders": 0.1,
+    "dp-public": False,
 }
 # Format 1 left out the columns with these names, and trained on all others.
 _LEFT_OUT_BY_NAME = re.compile(
@@ -111,13 +115,11 @@ def metrics_for_header(row: Mapping[str, Any], header: Sequence[str]) -> dict[st
 
 
 def _private_answers(stored: Mapping[str, "Tensor"]) -> dict[str, "Tensor"]:
-    clients, spent = stored["heard"]
-    tensors = {"clients": clients}
+    tensors = {"clients": stored["heard"][0]}
     for key, tensor in stored.items():
         position, _, name = key.partition("/")
         if name:
             tensors[key if name == "variance" else f"{position}/sums/{name}"] = tensor
-            tensors[f"{position}/spent"] = spent[None]
     return tensors
 
 

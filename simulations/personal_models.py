@@ -55,7 +55,7 @@ def make_personal_models(
             folder.write(found.files[site], model_bytes(model))
             if isinstance(evaluator, CentralEvaluator) and site in evaluator.rows_by_site:
                 found.by_site[site], found.probabilities[site] = evaluator.of_own_model(model, site)
-        elif reply.test["confusion"].any():
+        elif reply.test and reply.test["confusion"].any():
             sums = reply.test["confusion"].numpy(), reply.test["tallies"].numpy()
             found.by_site[site] = score_sums(*sums)
     return found

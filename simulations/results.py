@@ -22,7 +22,6 @@ from fedkanecoc.limits import count_parameters
 from fedkanecoc.models.files import model_bytes
 from fedkanecoc.models.model import Model
 from fedkanecoc.models.spec import ModelSpec
-from fedkanecoc.privacy.budget import epsilon_of
 from fedkanecoc.settings import Settings
 from simulations.evaluators import Evaluation
 from simulations.inputs import Inputs
@@ -97,9 +96,6 @@ class Results:
         }
         self.starts.append({"validation": validation, "test": test, **derived})
 
-    def add_failure(self, server_round: int, client: int, reason: str) -> None:
-        self.failures.append({"round": server_round, "client": client, "reason": reason})
-
     def add_step(self, done: int, row: Metrics, seconds: float) -> None:
         self.done, self.seconds = done, seconds
         row = metrics_for_header(row, self.folder.header("metrics.csv"))
@@ -133,7 +129,7 @@ class Results:
         if client is None:
             self.analysis |= evaluation.analysis
 
-    def finish(self, model: Model, privacy_cost: float) -> None:
+    def finish(self, model: Model, protection: Metrics) -> None:
         settings, history, digest = self.settings, self.folder.history(), hashlib.sha256()
         for name in self.models:
             digest.update((self.folder.path / name).read_bytes())
@@ -145,6 +141,7 @@ class Results:
             "reads_table": bool(model.spec.columns),
             "is_multi_label": model.spec.is_multi_label,
             "deployed": self.deployed,
+            **protection,
             "parameters": count_parameters(model),
             "train_seconds": self.seconds,
             **{key: int(sum(history.get(key, []))) for key in ("bytes_up", "bytes_down")},
@@ -157,9 +154,6 @@ class Results:
         }
         if settings.mode == "local":
             result["test_by_client"] = [scores["test"] for scores in self.scores]
-        if settings.dp_epsilon:
-            spent = epsilon_of(privacy_cost, settings.dp_delta)
-            result["privacy"] = {"epsilon": spent, "delta": settings.dp_delta}
         self.folder.write("analysis.json", json.dumps(self.analysis).encode())
         write_run_page(self.folder, result)
         self.folder.finish(result)
@@ -176,11 +170,13 @@ class Results:
         values |= {"bits": spec.logits, "grid": spec.grid, "feature-count": spec.feature_count}
         values |= {"turnable": str(spec.symmetric).lower(), "filter-size": spec.filter_side}
         values |= {"backbone-size": spec.backbone.side if spec.backbone else 0}
-        return {
+        used = {
             name: values[name]
             for name, value in self.settings.effective().items()
             if name in _AUTOMATIC and value in ("auto", 0) and values[name] != "auto"
         }
+        # The nodes' rules may have left room for straight edges only.
+        return used | {"kan": spec.kan} if spec.kan != self.settings.kan else used
 
     def _site_scores(self) -> Metrics:
         """With all intervals, and the thresholds."""

@@ -5,7 +5,6 @@ A rule takes clients x numbers, the changes that they made to one bit, and how m
 """
 
 from collections.abc import Callable
-from math import ceil
 
 import numpy as np
 import torch
@@ -13,7 +12,7 @@ from scipy.spatial.distance import pdist, squareform
 
 from fedkanecoc.algorithms.aggregation import Update
 from fedkanecoc.models.model import Weights
-from fedkanecoc.shares import FEWEST_ROBUST_UPDATES
+from fedkanecoc.shares import FEWEST_ROBUST_UPDATES, count_bad
 
 Combine = Callable[[np.ndarray, int], np.ndarray]
 
@@ -68,16 +67,11 @@ class RobustAggregator:
             if len(sent) < FEWEST_ROBUST_UPDATES:  # the bit keeps its weights
                 continue
             start = self._flat(self.current, bit)
-            change = self.combine(np.stack(sent) - start, self._count_bad(len(sent)))
+            change = self.combine(np.stack(sent) - start, count_bad(len(sent), self.bad_share))
             parts = torch.from_numpy(start + change).split(sizes)
             for tensor, part in zip(result.values(), parts, strict=True):
                 tensor[bit] = part.view_as(tensor[bit])
         return result
-
-    def _count_bad(self, updates: int) -> int:
-        """At least one, and fewer than half."""
-        bad = ceil(round(self.bad_share * updates, 6))
-        return min(max(1, bad), (updates - 1) // 2)
 
     def _flat(self, weights: Weights, bit: int) -> np.ndarray:
         """In float64, where the square of no float32 overflows."""

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedkanecoc.models.model import Weights
-from fedkanecoc.queries.training import ClientUpdate
+from fedkanecoc.models.model import Weights, per_block
+from fedkanecoc.queries.training import ClientUpdate, UpdateSums
 
 
 @dataclass(frozen=True)
@@ -67,9 +67,38 @@ class RunningMean:
         return self.mean
 
 
-def per_block(numbers: Tensor, like: Tensor) -> Tensor:
-    """One number for each block, shaped to multiply the tensor `like`."""
-    return numbers.to(like.dtype).view(-1, *[1] * (like.ndim - 1))
+class NormalizedMean:
+    """FedNova's: the mean change per step, times the mean number of steps."""
+
+    def __init__(self, current: Weights) -> None:
+        self.current = current
+        self.change_per_step = RunningMean({n: torch.zeros_like(w) for n, w in current.items()})
+        self.rows_times_steps = torch.zeros(())
+
+    def add(self, update: Update) -> None:
+        rows = torch.where(update.bit_weights > 0, update.examples, 0.0)
+        per_step = {n: (update.weights[n] - w) / update.steps for n, w in self.current.items()}
+        self.change_per_step.add(replace(update, weights=per_step, bit_weights=rows))
+        self.rows_times_steps = self.rows_times_steps + rows * update.steps
+
+    def result(self) -> Weights:
+        effective_steps = (self.rows_times_steps / self.change_per_step.total).nan_to_num(0)
+        return {
+            name: self.current[name] + per_block(effective_steps, change) * change
+            for name, change in self.change_per_step.result().items()
+        }
+
+
+def mean_of(sums: UpdateSums, current: Weights, is_per_step: bool) -> Weights:
+    """What `RunningMean`, or if `is_per_step` `NormalizedMean`, makes of the updates in a total."""
+    factors = 1 / sums.bit_weights
+    if is_per_step:
+        factors = factors * sums.steps / sums.bit_weights
+    factors = factors.where(sums.bit_weights > 0, 0)
+    return {
+        name: (tensor + sums.change[name] * per_block(factors, sums.change[name])).float()
+        for name, tensor in current.items()
+    }
 
 
 def padded(reply: ClientUpdate, blocks: Sequence[int], current: Weights) -> Update:

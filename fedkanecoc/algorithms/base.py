@@ -14,7 +14,7 @@ Metrics = dict[str, Any]
 class State:
     model: Model
     done: int = 0  # steps
-    privacy_spent: float = 0
+    epsilon: float = 0  # that a private run spends
 
     def remembered_round(self, client: int) -> int:
         """The round whose memory that client goes on from; 0 if it has none."""
@@ -26,6 +26,7 @@ S = TypeVar("S", bound=State)
 
 class Algorithm(Generic[S]):
     steps: int  # rounds, epochs or clients
+    checkpoints_every_step = False  # else only when one is due
 
     def init(self, model: Model, federation: Federation) -> S:
         """The state before the first step."""

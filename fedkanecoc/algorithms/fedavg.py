@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from fedkanecoc import plugins
-from fedkanecoc.algorithms.aggregation import padded
+from fedkanecoc.algorithms.aggregation import NormalizedMean, mean_of, padded
 from fedkanecoc.algorithms.base import Algorithm, Metrics, State
 from fedkanecoc.algorithms.memories import Memories
 from fedkanecoc.algorithms.parts import Parts
@@ -20,7 +20,7 @@ from fedkanecoc.federation.query import Request
 from fedkanecoc.models.model import Model, Weights
 from fedkanecoc.models.refinement import refine
 from fedkanecoc.models.spec import ModelSpec
-from fedkanecoc.queries.training import ClientUpdate, LocalPlan, TrainLocally
+from fedkanecoc.queries.training import ClientUpdate, LocalPlan, TrainLocally, UpdateSums
 from fedkanecoc.seeds import generator
 from fedkanecoc.shares import sample_size
 from fedkanecoc.tensors import Tensors, copied, nest, part
@@ -70,6 +70,11 @@ class FedAvg(Algorithm[FedAvgState]):
     def steps(self) -> int:  # type: ignore[override]
         return self.rounds
 
+    @property
+    def needs_single_updates(self) -> bool:
+        """With a share of the bits, a bit's total may be a single client's."""
+        return self.parts.needs_single_updates or self.bit_share < 1
+
     def init(self, model: Model, federation: Federation) -> FedAvgState:
         check_averageable(model.spec)
         return FedAvgState(
@@ -82,9 +87,10 @@ class FedAvg(Algorithm[FedAvgState]):
         )
 
     def step(self, state: FedAvgState, federation: Federation) -> tuple[FedAvgState, Metrics]:
-        requests = self.requests(state)
-        replies = federation.each(requests, server_round=state.done + 1)
-        return self.aggregate(state, requests, replies)
+        requests, server_round = self.requests(state), state.done + 1
+        if federation.is_masked and not self.needs_single_updates:
+            return self._aggregate_total(state, *federation.add_up(requests, server_round))
+        return self.aggregate(state, requests, federation.each(requests, server_round))
 
     def requests(self, state: FedAvgState) -> dict[int, Request]:
         """Sample the next round's clients, and say what each is to train."""
@@ -123,6 +129,7 @@ class FedAvg(Algorithm[FedAvgState]):
                 accepted_round=state.remembered_round(client),
                 checkpointed_rounds=state.memories.checkpointed_rounds(client),
                 mean_memory=mean,
+                sums_change_per_step=parts.aggregator is NormalizedMean,
             )
             requests[client] = Request(query, selected)
         return requests
@@ -155,24 +162,47 @@ class FedAvg(Algorithm[FedAvgState]):
                 losses[client] = reply.shared_loss
                 reports.append((reply.examples, reply.shared_loss, reply.local_loss))
 
+        state = replace(state, memories=memories, examples=examples, losses=losses)
+        state = self._stepped(state, aggregator.result(), statistics.result(), is_reached)
+        return state, _metrics(reports) if reports else {}
+
+    def _aggregate_total(
+        self, state: FedAvgState, sums: UpdateSums, clients: list[int]
+    ) -> tuple[FedAvgState, Metrics]:
+        """As `aggregate`, from only the total of these clients' updates."""
+        parts, server_round, memories = self.parts, state.done + 1, state.memories.copy()
+        if parts.remembers or self.plan.personal:
+            memories.add_total(clients, server_round, sums)
+        mean = mean_of(sums, _on_cpu(state.model.weights()), parts.aggregator is NormalizedMean)
+        statistics = {name: (total / sums.rows).float() for name, total in sums.statistics.items()}
+        state = replace(state, memories=memories)
+        state = self._stepped(state, mean, statistics, is_reached=sums.bit_weights > 0)
+        shared_loss, local_loss = (sums.losses / sums.rows).tolist()
+        metrics = {"train_loss": shared_loss, "local_loss": local_loss, "clients": len(clients)}
+        return state, metrics if self._is_measured(server_round) else {}
+
+    def _stepped(
+        self, state: FedAvgState, aggregate: Weights, statistics: Weights, is_reached: Tensor
+    ) -> FedAvgState:
+        """After the server's step. `is_reached` marks the blocks that a client gave weight."""
+        model, server_round, memories = state.model, state.done + 1, state.memories
+        current = _on_cpu(model.weights())
         weights, optimizer = server_step(
-            parts.rule, current, aggregator.result(), state.optimizer, ~is_reached, server_round
+            self.parts.rule, current, aggregate, state.optimizer, ~is_reached, server_round
         )
         is_trained = state.is_trained | is_reached
         spec = replace(model.spec, erased=_erased(is_trained))
         if server_round in self.refine_after:
             spec, weights = refine(spec, dict(weights))
             optimizer, memories = {}, memories.forgotten()
-        state = FedAvgState(
-            model=model.with_weights({**weights, **statistics.result()}, spec),
+        return replace(
+            state,
+            model=model.with_weights({**weights, **statistics}, spec),
             done=server_round,
             optimizer=optimizer,
             memories=memories,
             is_trained=is_trained,
-            examples=examples,
-            losses=losses,
         )
-        return state, _metrics(reports) if reports else {}
 
     def checkpoint(self, state: FedAvgState) -> tuple[FedAvgState, Tensors]:
         state = replace(state, memories=state.memories.checkpointed())

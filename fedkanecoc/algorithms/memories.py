@@ -1,5 +1,6 @@
 """The server's side of an objective that remembers, such as SCAFFOLD's."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import torch
@@ -7,6 +8,7 @@ from torch import Tensor
 
 from fedkanecoc.algorithms.aggregation import Update
 from fedkanecoc.models.model import Weights
+from fedkanecoc.queries.training import UpdateSums
 from fedkanecoc.tensors import Tensors, copied, nest, part
 
 
@@ -35,6 +37,15 @@ class Memories:
         self.rows[client], self.accepted[client] = update.examples, server_round
         for name, change in update.memory_change.items():
             self.total[name] = self.total.get(name, 0) + update.examples * change
+
+    def add_total(self, clients: Sequence[int], server_round: int, sums: UpdateSums) -> None:
+        """As `add` for each client. Only the sum of the rows matters, so new ones share theirs."""
+        new = [client for client in clients if not self.accepted[client]]
+        for place, client in enumerate(new):
+            self.rows[client] = (round(float(sums.new_rows)) + place) // len(new)
+        self.accepted[list(clients)] = server_round
+        for name, change in sums.memory_change.items():
+            self.total[name] = self.total.get(name, 0) + change.float()
 
     def mean(self, like: Weights) -> Weights:
         """Over all clients, by their rows. One that has not trained yet has a memory of zeros, and

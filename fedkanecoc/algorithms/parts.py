@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from fedkanecoc.algorithms.aggregation import Aggregator, RunningMean
+from fedkanecoc.algorithms.aggregation import Aggregator, NormalizedMean, RunningMean
 from fedkanecoc.algorithms.sampling import Sampler, uniform
 from fedkanecoc.algorithms.server_step import Rule
 from fedkanecoc.models.model import Weights
@@ -38,6 +38,14 @@ class Parts:
     @property
     def objective_options(self) -> dict[str, Any]:
         return getattr(self.objective, "keywords", {})
+
+    @property
+    def needs_single_updates(self) -> bool:
+        """Whether a total of the updates is not enough for these parts."""
+        is_mean = self.aggregator in (RunningMean, NormalizedMean)
+        return not (
+            is_mean and self.statistics_aggregator is RunningMean and self.sampler is uniform
+        )
 
     @property
     def remembers(self) -> bool:

@@ -53,14 +53,16 @@ class Dataset:
             seen["training_patients"] = np.isin(test.patients, train.patients)
         return seen
 
-    def in_words(self) -> str:
+    def in_words(self, with_counts: bool = True) -> str:
         """So that a misread file shows at once."""
         schema, splits = self.schema, (self.train, self.val, self.test)
         counts = (len(split.labels) for split in splits)
         text = "Read {:,} training, {:,} validation and {:,} test rows".format(*counts)
+        text = text if with_counts else "Read rows"
         if not schema.columns:
             text += f" of {' x '.join(map(str, schema.shape))}"
-        if patients := {name for s in splits if s.patients is not None for name in s.patients}:
+        patients = {name for s in splits if s.patients is not None for name in s.patients}
+        if patients and with_counts:
             text += f"; {len(patients):,} patients"
         labels = "findings" if schema.is_multi_label else "classes"
         lists = {labels: schema.class_names, "sites": self.site_names, "columns": schema.columns}

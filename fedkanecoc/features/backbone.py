@@ -75,6 +75,7 @@ class Backbone(FeatureStage):
             of_network = _mean_of_views(self.exported(_as_pictures(images)), images.shape[0])
         else:
             of_network = self.centre.new_tensor(self.of_network(images.numpy(force=True)))
+        of_network = _evenly_spaced(of_network, self.spec.features)
         if not self.filters:
             return of_network
         passes = (images,) if self.exported else self.filters.passes(images)
@@ -133,9 +134,14 @@ class _Pooled(nn.Module):
                 maps.mean(2),
                 level[1][:, 0].float() if self.has_token else maps.std(2, correction=0),
             ]
-        features = torch.cat(parts, dim=1)
-        count = min(features.shape[1], MOST_FEATURES)
-        return features[:, torch.arange(count, device=x.device) * features.shape[1] // count]
+        return _evenly_spaced(torch.cat(parts, dim=1), MOST_FEATURES)
+
+
+def _evenly_spaced(features: Tensor, most: int) -> Tensor:
+    count = features.shape[1]
+    if count <= most:
+        return features
+    return features[:, torch.arange(most, device=features.device) * count // most]
 
 
 def _as_pictures(images: Tensor) -> Tensor:

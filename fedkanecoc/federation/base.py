@@ -1,6 +1,7 @@
 """A federation is an algorithm's only way to reach clients."""
 
 from collections.abc import Iterator, Mapping
+from math import inf
 from typing import Any
 
 from fedkanecoc.federation.query import Request, SumQuery, Sums, Total
@@ -9,6 +10,8 @@ from fedkanecoc.models.model import Model
 
 class Federation:
     size: int  # clients, numbered from 0
+    is_masked = False  # whether `add_up` shows the server no single reply
+    most_unknowns: float = inf  # that products of rows may have, or the clients would refuse
 
     def each(
         self,
@@ -30,11 +33,25 @@ class Federation:
 
     def total(self, query: SumQuery[Total], model: Model) -> Total:
         """Ask all clients, and add up their sums in float64."""
-        total = query.zero(model)
-        requests = dict.fromkeys(range(self.size), Request(query, model))
-        for _, sums in self.each(requests, shaped_like=total):
-            total.add(sums)
+        total, _ = self.add_up(dict.fromkeys(range(self.size), Request(query, model)))
         return total
+
+    def add_up(
+        self, requests: Mapping[int, Request], server_round: int = 0
+    ) -> tuple[Any, list[int]]:
+        """The total of the clients' sums, and who has contributed. The arguments are as in `each`,
+        and the requests differ at most in what `for_all` leaves out."""
+        query, model = next(iter(requests.values()))
+        assert isinstance(query, SumQuery)
+        total, contributors = query.zero(model), []
+        for client, sums in self.each(requests, server_round, shaped_like=total):
+            total.add(sums)
+            contributors.append(client)
+        return total, contributors
+
+    def shows_single_scores(self) -> bool:
+        """Whether `each` may ask for a client's scores on its held-out rows."""
+        return True
 
     def attendance(self) -> dict[str, int]:
         """For a row of metrics: the `clients` that answered last, if there are clients."""
@@ -43,3 +60,33 @@ class Federation:
     def take_traffic(self) -> dict[str, int]:
         """For a row of metrics: the bytes that were sent since the last call, if any are sent."""
         return {}
+
+
+class Wrapper(Federation):
+    """Passes everything on to another federation. A subclass changes a part of that."""
+
+    def __init__(self, federation: Federation) -> None:
+        self.federation, self.size = federation, federation.size
+        self.is_masked, self.most_unknowns = federation.is_masked, federation.most_unknowns
+
+    def each(
+        self,
+        requests: Mapping[int, Request],
+        server_round: int = 0,
+        shaped_like: Sums | None = None,
+    ) -> Iterator[tuple[int, Any]]:
+        return self.federation.each(requests, server_round, shaped_like)
+
+    def total(self, query: SumQuery[Total], model: Model) -> Total:
+        return self.federation.total(query, model)
+
+    def add_up(
+        self, requests: Mapping[int, Request], server_round: int = 0
+    ) -> tuple[Any, list[int]]:
+        return self.federation.add_up(requests, server_round)
+
+    def attendance(self) -> dict[str, int]:
+        return self.federation.attendance()
+
+    def take_traffic(self) -> dict[str, int]:
+        return self.federation.take_traffic()

@@ -1,5 +1,6 @@
 """A client: its rows, and what it remembers. It lasts for the run."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, TypeVar
@@ -10,6 +11,10 @@ from fedkanecoc.errors import RunError
 from fedkanecoc.federation.shard import Shard
 from fedkanecoc.federation.store import Store
 from fedkanecoc.models.model import Model
+from fedkanecoc.privacy.budget import Budget
+from fedkanecoc.privacy.cohort import KEY_BYTES
+from fedkanecoc.privacy.guard import Guard
+from fedkanecoc.privacy.masking import Party
 
 if TYPE_CHECKING:
     from fedkanecoc.federation.query import Query
@@ -29,7 +34,9 @@ class Client:
         held_out: Its own `val` and `test` rows, where a run needs them.
         store: What it remembers between queries.
         device: Where it computes.
-        privacy_budget: What it may spend in the run; 0 if the run is not private.
+        budget: What it may spend, if the run is private.
+        guard: Decides which masked totals the server may see.
+        party: Its keys for the masks, if it has lasting ones.
         keeps_its_model: Whether its personal model stays in its store, and is never sent.
     """
 
@@ -39,10 +46,26 @@ class Client:
     held_out: Mapping[str, Shard] = field(default_factory=dict)
     store: Store = field(default_factory=Store)
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
-    privacy_budget: float = 0
+    budget: Budget | None = None
+    guard: Guard = field(default_factory=Guard)
+    party: Party | None = None
     keeps_its_model: bool = False
 
-    def answer(self, query: "Query[Reply]", model: Model) -> Reply:
-        if self.privacy_budget and not query.is_private:
+    def answer(self, query: "Query[Reply]", model: Model, is_masked: bool = False) -> Reply:
+        """`is_masked` says that the reply will leave the client only under masks."""
+        content = query.content(model)
+        if self.budget and content != "hidden":
             raise RunError(NOT_PRIVATE)
+        if not is_masked:
+            self.guard.check_single(content)
+            if query.noise_sharers() != 1:
+                raise RunError("it adds a share of the noise only under masks")
         return query.run(self, model.on(self.device))
+
+    def as_party(self) -> Party:
+        """A simulated client's key lies in its memory, which follows it from worker to worker."""
+        if not self.party:
+            new = {"secret": torch.frombuffer(bytearray(os.urandom(KEY_BYTES)), dtype=torch.uint8)}
+            kept = self.store.in_memory.setdefault("key", new)
+            self.party = Party(kept["secret"].numpy().tobytes())
+        return self.party

@@ -36,3 +36,7 @@ class Failure(NamedTuple):
 
 class SimulatorError(RunError):
     """A simulated client cannot work, through no fault that the simulation is about."""
+
+
+class ClientLost(RunError):
+    """A total cannot be had without a client that has stopped answering."""

@@ -38,6 +38,7 @@ class FallibleFederation(Federation):
     def __init__(self, size: int, conditions: Conditions) -> None:
         self.size, self.conditions = size, conditions
         self._bytes_up = self._bytes_down = self._heard = 0
+        self._gone: set[int] = set()  # that were away at the end of their last exchange
 
     def deliver(self, requests: Mapping[int, Request], window: int) -> Iterable[Any]:
         """Each client's reply or `Failure`, in order, with at most `window` of them in flight."""
@@ -75,10 +76,22 @@ class FallibleFederation(Federation):
 
         # No later round makes up for missing sums, so those wait for clients that are away.
         patience = 0 if server_round else conditions.timeout
+        replies = conditions.quorum.replies(server_round, list(requests), ask, patience, self._gone)
         self._heard = 0
-        for answer in conditions.quorum.replies(server_round, list(requests), ask, patience):
+        for answer in replies:
             self._heard += 1
             yield answer
+
+    def follow_up(self, requests: Mapping[int, Request]) -> dict[int, Any]:
+        """Each client's reply or `Failure`, for small requests that complete an exchange. They are
+        sent once, and have no quorum and no simulated failures of their own."""
+        self._bytes_down += sum(_bytes_by_client(requests).values())
+        outcomes, window = {}, max(_MOST_IN_FLIGHT, self.conditions.workers)
+        for client, outcome in zip(requests, self.deliver(requests, window), strict=True):
+            if not isinstance(outcome, Failure):
+                self._bytes_up += count_bytes(tensors_in(outcome))
+            outcomes[client] = validated(outcome, requests[client])
+        return outcomes
 
     def attendance(self) -> dict[str, int]:
         return {"clients": self._heard}
@@ -107,6 +120,6 @@ def _bytes_by_client(requests: Mapping[int, Request]) -> dict[int, int]:
     by_model = {id(request.model): request for request in requests.values()}
     sizes = {key: count_bytes(*request.model_tensors()) for key, request in by_model.items()}
     return {
-        client: sizes[id(model)] + count_bytes(tensors_in(query))
+        client: sizes[id(model)] + count_bytes(query.tensors())
         for client, (query, model) in requests.items()
     }

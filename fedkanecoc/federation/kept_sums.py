@@ -2,22 +2,21 @@
 
 import hashlib
 import shutil
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import Any
 
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 
 from fedkanecoc.errors import RunError
 from fedkanecoc.federation import wire
-from fedkanecoc.federation.base import Federation
+from fedkanecoc.federation.base import Federation, Wrapper
 from fedkanecoc.federation.query import Request, SumQuery, Sums, Total
 from fedkanecoc.models.model import Model
 from fedkanecoc.storage import write_whole
 
 
-class KeptSums(Federation):
+class KeptSums(Wrapper):
     """Answers some kinds of query from files where it can, and asks the clients for the rest.
 
     Args:
@@ -36,16 +35,8 @@ class KeptSums(Federation):
         earlier: Path | None,
         folder: Path | None,
     ) -> None:
-        self.federation, self.size, self.kinds = federation, federation.size, kinds
-        self.digests, self.earlier, self.folder = digests, earlier, folder
-
-    def each(
-        self,
-        requests: Mapping[int, Request],
-        server_round: int = 0,
-        shaped_like: Sums | None = None,
-    ) -> Iterator[tuple[int, Any]]:
-        return self.federation.each(requests, server_round, shaped_like)
+        super().__init__(federation)
+        self.kinds, self.digests, self.earlier, self.folder = kinds, digests, earlier, folder
 
     def total(self, query: SumQuery[Total], model: Model) -> Total:
         if type(query) not in self.kinds:
@@ -69,12 +60,6 @@ class KeptSums(Federation):
             if self.folder:
                 write_whole(self.folder / names[client], save(wire.tensors_in(sums)))
         return total
-
-    def attendance(self) -> dict[str, int]:
-        return self.federation.attendance()
-
-    def take_traffic(self) -> dict[str, int]:
-        return self.federation.take_traffic()
 
 
 def _add_stored(total: Sums, path: Path) -> None:

@@ -4,6 +4,7 @@ Queries and their replies are frozen dataclasses. A field is a tensor, tensors b
 that fits in JSON, so `wire` can carry them all.
 """
 
+import hashlib
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -15,18 +16,21 @@ from torch import Tensor
 from fedkanecoc.errors import RunError
 from fedkanecoc.federation.client import Client
 from fedkanecoc.federation.shard import Shard
-from fedkanecoc.federation.wire import tensor_fields, tensors_in
+from fedkanecoc.federation.wire import as_text, tensor_fields, tensors_in
 from fedkanecoc.models.model import Model
+from fedkanecoc.privacy.disclosure import Content
+from fedkanecoc.tensors import nest
 
 MAX_ROWS = 10_000_000  # that a client may claim
+_SLACK = 1.01  # for rounding
 
 Reply = TypeVar("Reply")
 
 
 class Query(Generic[Reply]):
     reply_type: ClassVar[type]
-    needs_weights: ClassVar[bool] = False  # besides the model's spec and frozen tensors
-    is_private: ClassVar[bool] = False  # whether its reply is differentially private
+    needs_rows: ClassVar[bool] = True  # and the model's frozen tensors, to read them with
+    needs_weights: ClassVar[bool] = False
 
     def run(self, client: Client, model: Model) -> Reply:
         """On the client. It must not change the model, which may be the server's own."""
@@ -36,6 +40,17 @@ class Query(Generic[Reply]):
         """On the server. Raise a `RunError` that says why the reply cannot be used."""
         raise NotImplementedError
 
+    def content(self, model: Model) -> Content:
+        """What its reply tells of the client's rows."""
+        return "sums"
+
+    def noise_sharers(self) -> int:
+        """If a reply has only a share of the noise, so many make up the whole."""
+        return 1
+
+    def tensors(self) -> dict[str, Tensor]:
+        return tensors_in(self)
+
 
 class Request(NamedTuple):
     """What a client is sent."""
@@ -44,10 +59,18 @@ class Request(NamedTuple):
     model: Model
 
     def model_tensors(self) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
-        """The model's frozen tensors, and its trained ones if the query needs them."""
-        model = self.model
-        trained = model.weights() | model.statistics() if self.query.needs_weights else {}
-        return model.frozen(), trained
+        """The model's frozen tensors and its trained ones, as far as the query needs them."""
+        query, model = self.query, self.model
+        trained = model.weights() | model.statistics() if query.needs_weights else {}
+        return model.frozen() if query.needs_rows else {}, trained
+
+    def digest(self) -> str:
+        """Equal only for the same query about the same model."""
+        frozen, trained = self.model_tensors()
+        digest = hashlib.sha256(as_text(self.query) + self.model.spec.fingerprint.encode())
+        for _, tensor in sorted(nest(query=self.query.tensors(), model=frozen | trained).items()):
+            digest.update(tensor.numpy(force=True).tobytes())
+        return digest.hexdigest()
 
 
 @dataclass(frozen=True)
@@ -57,11 +80,11 @@ class Sums:
     def check(self) -> None:
         """Raise a `RunError` if no rows could have these sums."""
 
-    def add(self, other: Self) -> None:
+    def add(self, other: Self, factor: float = 1) -> None:
         """In place."""
         others = tensors_in(other)
         for name, tensor in tensors_in(self).items():
-            tensor.add_(others[name])
+            tensor.add_(others[name], alpha=factor)
 
     def converted(self, convert: Callable[[Tensor], Tensor]) -> Self:
         changes: dict[str, Any] = {}
@@ -76,7 +99,28 @@ class Sums:
 Total = TypeVar("Total", bound=Sums)
 
 
-class SumQuery(Query[Total]):
+class Summable(Query[Reply]):
+    """A query whose replies can be added up under masks."""
+
+    def summands(self, reply: Reply, model: Model) -> Sums:
+        """What a client adds to the total."""
+        raise NotImplementedError
+
+    def no_summands(self, model: Model) -> Sums:
+        """Zeros, of the shapes and types that `summands` gives."""
+        raise NotImplementedError
+
+    def unknowns(self, model: Model) -> int:
+        """If its sums are products of the rows' columns, how many independent columns there are.
+        Fewer rows than that can be read from them."""
+        return 0
+
+    def for_all(self) -> Self:
+        """Without what differs from client to client."""
+        return self
+
+
+class SumQuery(Summable[Total]):
     def sum_rows(self, rows: Shard, model: Model) -> Total:
         raise NotImplementedError
 
@@ -93,8 +137,13 @@ class SumQuery(Query[Total]):
 
     def zero(self, model: Model) -> Total:
         """The sums over no rows, in float64, to add replies to. It shows their shapes too."""
-        sums = self.sum_rows(Shard.empty(model.spec), model)
-        return sums.converted(lambda tensor: tensor.to("cpu", torch.float64))
+        return self.no_summands(model).converted(lambda tensor: tensor.to("cpu", torch.float64))
+
+    def summands(self, reply: Total, model: Model) -> Total:
+        return reply
+
+    def no_summands(self, model: Model) -> Total:
+        return self.sum_rows(Shard.empty(model.spec), model)
 
     def validate(self, reply: Total, model: Model) -> None:
         if not all(math.isfinite(tensor.sum()) for tensor in tensors_in(reply).values()):
@@ -112,3 +161,15 @@ def check_counts(counts: Tensor) -> None:
 def check_not_negative(sums: Tensor) -> None:
     if (sums < 0).any():
         raise RunError("its sums claim a negative count or square")
+
+
+def check_products(products: Tensor, first_squares: Tensor, second_squares: Tensor) -> None:
+    """No sum of products passes the bound of Cauchy and Schwarz."""
+    if (products.abs() > (first_squares * second_squares).sqrt() * _SLACK + _SLACK - 1).any():
+        raise RunError("its sums claim products that are larger than their squares allow")
+
+
+def check_gram(products: Tensor) -> None:
+    squares = products.diagonal()
+    check_not_negative(squares)
+    check_products(products, squares.unsqueeze(1), squares)

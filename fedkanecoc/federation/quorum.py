@@ -1,6 +1,5 @@
 """Which replies count, and whether there are enough of them."""
 
-import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -8,6 +7,7 @@ from typing import TypeVar
 
 from fedkanecoc.errors import RunError
 from fedkanecoc.federation.failures import Cause, Failure
+from fedkanecoc.shares import count_share
 
 Reply = TypeVar("Reply")
 
@@ -33,19 +33,26 @@ class Quorum:
         clients: Sequence[int],
         ask: Callable[[Sequence[int]], Iterable[Reply | Failure]],
         patience: float = 0,
+        gone: set[int] | None = None,
     ) -> Iterator[tuple[int, Reply]]:
         """`ask` gives an outcome for each client, in order. Clients that are away are asked again,
-        until none has come back for `patience` seconds."""
-        expected, failed = len(clients), 0
+        until none has come back for `patience` seconds. Those that stay away are added to `gone`,
+        and nobody waits for them until they have answered again."""
+        expected, failed, gone = len(clients), 0, set() if gone is None else gone
         last_reply = time.monotonic()
         while clients:
             away, waited = [], time.monotonic() - last_reply
             for client, outcome in zip(clients, ask(clients), strict=True):
                 if not isinstance(outcome, Failure):
+                    gone.discard(client)
                     yield client, outcome
-                elif outcome.cause in (Cause.AWAY, Cause.DROPOUT) and waited < patience:
+                    continue
+                may_return = outcome.cause in (Cause.AWAY, Cause.DROPOUT) and client not in gone
+                if may_return and waited < patience:
                     away.append(client)
                 else:
+                    if outcome.cause is Cause.AWAY:
+                        gone.add(client)
                     if outcome.cause.is_simulated:
                         expected -= 1
                     else:
@@ -63,7 +70,7 @@ class Quorum:
         if failure.cause is Cause.FATAL:
             raise RunError(f"{failure.in_words(server_round, client)}.")
         self.on_failure(server_round, client, failure)
-        needed = max(1, math.ceil(round(self.share * expected, 6)))
+        needed = max(1, count_share(expected, self.share))
         if expected - failed < needed:
             raise RunError(
                 f"Round {server_round} has too few replies: {failed} of {expected} clients "

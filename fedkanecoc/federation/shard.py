@@ -1,6 +1,7 @@
 """The labelled rows that one client holds."""
 
-from collections.abc import Iterator
+import copy
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
 
 import numpy as np
@@ -52,6 +53,18 @@ class Shard:
 
     def class_counts(self, schema: Schema) -> np.ndarray:
         return count_labels(self.labels, len(schema.class_names))
+
+    def without(self, classes: Sequence[int]) -> "Shard":
+        """Without the rows of these classes; or for findings, with those not known."""
+        shard = copy.copy(self)
+        shard._kept, shard._measured = {}, {}
+        if self.labels.ndim == 2:
+            shard.labels = np.where(np.isin(range(self.labels.shape[1]), classes), -1, self.labels)
+        else:
+            is_kept = ~np.isin(self.labels, classes)
+            shard._rows, shard.labels = self._rows[is_kept], self.labels[is_kept]
+            shard.groups = self.groups[is_kept]
+        return shard
 
     def passes(self, stage: FeatureStage) -> Iterator[Tensor]:
         """The examples, in pieces of the size that this stage measures at a time."""

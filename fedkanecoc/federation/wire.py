@@ -64,6 +64,15 @@ def decode(kind: Any, packet: Packet) -> Any:
     return kind(**values)
 
 
+def as_text(message: Any) -> bytes:
+    """Its other fields than tensors, the same before and after they have travelled."""
+    kind: Any = type(message)
+    values = (
+        adapter.dump_json(getattr(message, name)) for name, adapter in _adapters(kind).items()
+    )
+    return b" ".join([kind.__name__.encode(), *values])
+
+
 def tensor_fields(message: Any) -> dict[str, Any]:
     """The fields that are a tensor, or tensors by name."""
     kind: Any = type(message)

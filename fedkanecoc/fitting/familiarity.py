@@ -1,11 +1,13 @@
 """Teaching a model what its training rows look like, and how far from them is too far."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 import torch
 
 from fedkanecoc.federation.base import Federation
+from fedkanecoc.federation.failures import ClientLost
 from fedkanecoc.federation.pooled import PooledRows
 from fedkanecoc.federation.shard import Shard
 from fedkanecoc.fitting.features import fit_features
@@ -22,8 +24,9 @@ _WIDEST = 5  # times the usual distance, so that a wild held-out row cannot excu
 _HELD_OUT_EVERY = 4
 
 
-def fit_familiarity(model: Model, federation: Federation) -> None:
-    """Fit the mean and covariance of the training rows. `set_limit` must follow."""
+def learn_familiarity(model: Model, federation: Federation) -> Familiarity:
+    """From the mean and covariance of the training rows, or from only their variances where
+    the covariance would give rows away."""
     familiarity, measurer = Familiarity(model.spec).to(model.device), model
     if familiarity.filters:  # a query is about a model's own features
         spec = ModelSpec(
@@ -38,7 +41,17 @@ def fit_familiarity(model: Model, federation: Federation) -> None:
         measurer = Classifier(spec, None).to(model.device)
         measurer.features = familiarity.filters
         fit_features(measurer, federation, generator(0, "filters"))
-    familiarity.fit(federation.total(MeasureTraits(), measurer).products)
+    if MeasureTraits().unknowns(measurer) <= federation.most_unknowns:
+        with suppress(ClientLost):
+            familiarity.fit(federation.total(MeasureTraits(), measurer).products)
+            return familiarity
+    moments = federation.total(MeasureTraits(with_pairs=False), measurer)
+    familiarity.fit(moments.products, with_pairs=False)
+    return familiarity
+
+
+def give_familiarity(model: Model, familiarity: Familiarity) -> None:
+    """`set_limit` must follow."""
     model.spec, model.familiarity = replace(model.spec, has_familiarity=True), familiarity
 
 
@@ -60,5 +73,5 @@ def fit_familiarity_alone(model: Model, examples: np.ndarray) -> None:
     fitted = (
         examples[np.arange(len(examples)) % _HELD_OUT_EVERY > 0] if len(examples) > 1 else examples
     )
-    fit_familiarity(model, PooledRows(fitted, labels[: len(fitted)]))
+    give_familiarity(model, learn_familiarity(model, PooledRows(fitted, labels[: len(fitted)])))
     set_limit(model, distance_counts(model, Shard(examples, labels, held_out)))

@@ -4,8 +4,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
-
 from fedkanecoc.federation.base import Federation
 from fedkanecoc.federation.query import Request
 from fedkanecoc.fitting.calibration import best_temperature
@@ -30,9 +28,8 @@ def choose(
     a small site has too few rows to choose its own. `remembered` is `State.remembered_round`."""
     clients = range(federation.size)
     requests = {client: Request(TryPersonal(plan, remembered(client)), model) for client in clients}
-    replies = [reply for _, reply in federation.each(requests)]
-    losses = np.sum([reply.losses.numpy() for reply in replies], axis=0)
-    rows = sum(reply.rows for reply in replies)
+    total, _ = federation.add_up(requests)
+    losses, rows = total.losses.numpy(), float(total.rows)
     best = int((losses @ [1, 1 / (rows + 1)]).min(axis=1).argmin())
     return Choice(plan.candidates[best], best_temperature(losses[best], rows))
 
@@ -45,9 +42,10 @@ def build(
     remembered: Callable[[int], int],
 ) -> Iterator[tuple[int, PersonalModel]]:
     plan = replace(plan, candidates=(choice.candidate,))
+    query = BuildPersonal(plan, 0, choice.temperature, federation.shows_single_scores())
     return federation.each(
         {
-            client: Request(BuildPersonal(plan, remembered(client), choice.temperature), model)
+            client: Request(replace(query, remembered_round=remembered(client)), model)
             for client in range(federation.size)
         }
     )

@@ -1,84 +1,31 @@
 """The closed form, from noisy sums.
 
-Noise would drown all but the strongest directions of a plain Gram matrix. So each answer is used
-to flatten those, and the next one measures the rest.
+Noise would drown all but the strongest directions of a plain Gram matrix, so rows are whitened
+first. The server's own rows, which count as public, tell how at no cost. Without them, each answer
+is used to flatten the strongest directions, and the next one measures the rest.
 """
 
-from dataclasses import replace
-from math import pi, sqrt
+from math import ceil, exp, sqrt
 from typing import NamedTuple
 
-import numpy as np
 import torch
+from scipy.optimize import brentq
 from torch import Tensor
+from torch.nn import functional
 
-from fedkanecoc.features.columns import Columns
-from fedkanecoc.features.filters import FilterBank
-from fedkanecoc.federation.base import Federation
-from fedkanecoc.fitting.quantiles import NOISY, place_knots
+from fedkanecoc.federation.pooled import PooledRows
+from fedkanecoc.fitting.budget_plan import BudgetPlan, Shares
+from fedkanecoc.fitting.private_features import fit_features_privately
 from fedkanecoc.fitting.start import RARE_ROWS, set_class_fits
 from fedkanecoc.models.design import Design
 from fedkanecoc.models.model import Model
-from fedkanecoc.queries.private import (
-    CLIP,
-    NoisyClassCounts,
-    NoisyClassSums,
-    NoisyFeatureOffsets,
-    NoisyGram,
-    NoisyHistograms,
-    NoisyMapOffsets,
-    NoisyOffsets,
-    NoisySums,
-    PrivateQuery,
-)
+from fedkanecoc.queries.private import NoisyClassCounts, NoisyClassSums, NoisyGram, NoisySums
 
-
-class Allowance(NamedTuple):
-    times: int  # that a query is asked
-    budget_share: float  # of all those times together, before the shares are scaled to sum to 1
-
-
-_Allowances = dict[type[PrivateQuery], Allowance]
-_ALWAYS: _Allowances = {
-    NoisyClassCounts: Allowance(1, 0.01),
-    NoisyGram: Allowance(4, 0.5),
-    NoisyClassSums: Allowance(1, 0.35),
-}
-_FOR_FILTERS: _Allowances = {
-    NoisyMapOffsets: Allowance(4, 0.04),
-    NoisyFeatureOffsets: Allowance(3, 0.1),
-}
-_FOR_COLUMNS: _Allowances = {NoisyHistograms: Allowance(NOISY.histograms, 0.3)}
-
-# The first guesses of a mean and a standard deviation, which depend on no data.
-_MAP_GUESS, _FEATURE_GUESS = (0, 0.2), (0.6, 0.3)
-_MOST_GROWTH, _MOST_SHRINKAGE = 8, 4  # of a standard deviation, in one answer
-_NEARLY_ALL_CLIPPED = 0.9  # a mean clipped distance, of at most 1
 _RIDGE = 0.6  # in units of the noise's largest eigenvalue
-
-
-class BudgetPlan:
-    """Asks each query with its share of the budget. The last one spends all that is left."""
-
-    def __init__(self, model: Model, federation: Federation, budget: float) -> None:
-        self.model, self.federation, self.budget = model, federation, budget
-        allowances = dict(_ALWAYS)
-        if isinstance(model.features, FilterBank):
-            allowances |= _FOR_FILTERS
-        elif isinstance(model.features, Columns):
-            allowances |= _FOR_COLUMNS
-        self.shares_left = {
-            kind: [share / times] * times for kind, (times, share) in allowances.items()
-        }
-
-    def times_left(self, kind: type[PrivateQuery]) -> int:
-        return len(self.shares_left[kind])
-
-    def ask(self, query: PrivateQuery) -> NoisySums:
-        left = sum(map(sum, self.shares_left.values()))
-        share = min(1, self.shares_left[type(query)].pop() / left)
-        query = replace(query, budget=self.budget, budget_share=share)
-        return self.federation.total(query, self.model)
+# The more rows and budget there are, the more directions stand out from the noise. These were
+# chosen on the validation splits of four image sets, and their optimum is flat.
+_FLAT_DIRECTIONS, _KEPT_PER_FLAT, _MOST_DIRECTIONS = 1.5, 4, 512
+_MOST_FLAT, _TINY = 0.8, 1e-4  # of the kept directions; of the strongest one's energy
 
 
 class WhitenedGram(NamedTuple):
@@ -89,66 +36,57 @@ class WhitenedGram(NamedTuple):
 
 
 def fit_privately(
-    model: Model, federation: Federation, budget: float, rng: np.random.Generator, balance: bool
-) -> float:
-    """Fit the model's features and weights in place. Gives the most that a client has spent."""
-    plan = BudgetPlan(model, federation, budget)
+    model: Model, plan: BudgetPlan, public: PooledRows | None, seed: int, balance: bool
+) -> None:
+    """Fit the model's features and weights in place."""
     classes = plan.ask(NoisyClassCounts())
-    _fit_features(model, plan, rng)
+    fit_features_privately(model, plan, public, seed)
     design = Design(model, smoothest=True)
-    gram = _whiten(plan, design.width)
-    class_sums = plan.ask(NoisyClassSums(gram.whitening))
-    fits = _solve_ridge(gram, class_sums.sums["class_directions"])
+    if public:
+        public_rows = design.columns(public.inputs(model)).cpu()
+        gram = _measure_gram(plan, _public_whitening(public_rows, classes))
+    else:
+        gram = _whiten(plan, design.width)
+    fits = _solve_ridge(gram, plan.ask(NoisyClassSums(gram.whitening)).sums["class_directions"])
     if balance:
-        sizes = classes.sums["counts"].clamp(0) + RARE_ROWS + classes.variance.sqrt()
-        fits *= (sizes.mean() / sizes).sqrt().unsqueeze(1)
+        fits *= balancing_weights(classes).sqrt().unsqueeze(1)
     usual_row_length = design.table.norm(dim=1).mean() * sqrt(model.spec.inputs)
-    set_class_fits(model, design, fits / usual_row_length)
-    return float(class_sums.spent)
+    set_class_fits(model, design, fits / float(usual_row_length))
 
 
-def _fit_features(model: Model, plan: BudgetPlan, rng: np.random.Generator) -> None:
-    stage = model.features
-    if isinstance(stage, FilterBank):
-        mean, variance = _locate(plan, NoisyMapOffsets, stage.mix.shape[1], _MAP_GUESS)
-        stage.draw(mean.numpy(), variance.diag().numpy(), rng)
-        stage.standardise(*_locate(plan, NoisyFeatureOffsets, stage.count, _FEATURE_GUESS))
-    elif isinstance(stage, Columns):
-
-        def count(edges: Tensor) -> tuple[Tensor, float]:
-            answer = plan.ask(NoisyHistograms(edges))
-            return answer.sums["column_counts"], float(answer.variance.sqrt())
-
-        place_knots(stage, count, NOISY)
+def closed_form_shares(has_public_rows: bool) -> Shares:
+    if has_public_rows:
+        return {NoisyClassCounts: [0.02], NoisyGram: [0.3], NoisyClassSums: [0.68]}
+    return {NoisyClassCounts: [0.01], NoisyGram: [0.125] * 4, NoisyClassSums: [0.35]}
 
 
-def _locate(
-    plan: BudgetPlan, kind: type[NoisyOffsets], count: int, guess: tuple[float, float]
-) -> tuple[Tensor, Tensor]:
-    """The mean and variance of `count` quantities, by refining a guess with each answer."""
-    centre, spread = (torch.full((count,), value, dtype=torch.float64) for value in guess)
-    while plan.times_left(kind):
-        answer = plan.ask(kind(centre, spread))
-        centre, spread = _refine(centre, spread, answer, is_last=not plan.times_left(kind))
-    return centre, spread**2
+def balancing_weights(classes: NoisySums) -> Tensor:
+    sizes = classes.sums["counts"].clamp(0) + RARE_ROWS + classes.variance.sqrt()
+    return sizes.mean() / sizes
 
 
-def _refine(
-    centre: Tensor, spread: Tensor, answer: NoisySums, is_last: bool
-) -> tuple[Tensor, Tensor]:
-    """A normal variable's standard deviation is `sqrt(pi / 2)` times its mean absolute offset."""
-    deviation = answer.variance.sqrt()
-    rows = answer.sums["rows"].clamp(4 * deviation)
-    offset, distance = (answer.sums["offsets"] / rows).clamp(-1, 1)
-    standard_error = deviation / rows
-    # Until the last answer, the spread also covers how far the centre was off.
-    squared = (distance.square() - offset.square()).clamp(0) if is_last else distance.square()
-    factor = CLIP * sqrt(pi / 2) * (squared + standard_error.square()).sqrt()
-    factor = factor.clamp(1 / _MOST_SHRINKAGE)
-    if not is_last:  # where nearly all rows were clipped, the guess may be far too small
-        is_measured = distance < _NEARLY_ALL_CLIPPED - standard_error.clamp(max=0.1)
-        factor = factor.where(is_measured, _MOST_GROWTH)
-    return centre + CLIP * spread * offset, spread * factor
+def _public_whitening(rows: Tensor, classes: NoisySums) -> Tensor:
+    """Onto the principal axes of these rows: `V diag(e + floor)^(-1/2)`. The floor decides how
+    many directions come out about equally strong, and the later ones fade."""
+    counts = classes.sums["counts"]
+    # As if one client had added all the noise that the totals have.
+    budget = 2 / float(classes.variance) / closed_form_shares(True)[NoisyClassCounts][0]
+    signal = max(float(counts.sum()), 1) * sqrt(budget / len(counts))
+    flat = _FLAT_DIRECTIONS * sqrt(signal)
+
+    # Few rows miss some directions, which are then added as the weakest.
+    is_narrow = rows.shape[1] <= _MOST_DIRECTIONS
+    rows = functional.pad(rows, (0, 0, 0, max(rows.shape[1] - len(rows), 0))) if is_narrow else rows
+    _, singular_values, axes = torch.linalg.svd(rows, full_matrices=False)
+    kept = min(ceil(_KEPT_PER_FLAT * flat), _MOST_DIRECTIONS, len(axes))
+    energies = singular_values[:kept].square() + _TINY * (singular_values[0].square() + 1)
+
+    def excess(log_floor: float) -> float:
+        return float((energies / (energies + exp(log_floor))).sum()) - min(flat, _MOST_FLAT * kept)
+
+    floor = exp(brentq(excess, -50, 50))
+    whitening = axes[:kept].T * (energies + floor).rsqrt()
+    return whitening * rows.norm() / (rows @ whitening).norm()  # so that rows keep their length
 
 
 def _whiten(plan: BudgetPlan, width: int) -> WhitenedGram:

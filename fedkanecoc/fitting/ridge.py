@@ -129,6 +129,14 @@ def solve(solver: Solver, penalties: Penalties | None = None, is_centred: bool =
     )
 
 
+def could_be_of_rows(equations: NormalEquations) -> bool:
+    """Whether the Gram matrix is positive, and explains no more of the targets than there is."""
+    in_float64 = equations.converted(torch.Tensor.double)
+    solver = Solver(in_float64, np.zeros(equations.by_class.shape[1], bool))
+    penalty = _STEP**2 * _LEAST_PENALTY * solver.weight
+    return not penalty or solver.fit(Penalties(penalty, penalty)).neg_log_evidence < inf
+
+
 def _top_eigenvalue(equations: NormalEquations, width: int) -> float:
     """By power iteration, on the strips."""
     vector = torch.tensor(generator(0, "eigenvector").standard_normal(width))

@@ -25,7 +25,7 @@ def prefers_symmetry(model: Model, federation: Federation, class_weights: Tensor
     small = replace(
         model.spec,
         kan="linear",
-        feature_count=_FEATURES,
+        feature_count=int(min(_FEATURES, federation.most_unknowns - 1)),
         filter_side=_VOLUME_SIDE if model.spec.is_volume else _IMAGE_SIDE,
         backbone=None,
     )

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from math import prod
 
-import torch
 from torch import Tensor, nn
 
 from fedkanecoc.errors import RunError
@@ -64,7 +63,7 @@ class _ChannelsLast(nn.Module):
     """Changes only the order in memory, to the one in which convolutions are fastest."""
 
     def forward(self, images: Tensor) -> Tensor:
-        return images.contiguous(memory_format=torch.channels_last)
+        return images.movedim(1, -1).contiguous().movedim(-1, 1)  # which `vmap` can follow
 
 
 class _GreatestResponse(nn.Module):

@@ -72,6 +72,17 @@ class Design:
         self.is_bend, self._widths = np.concatenate(masks), list(map(len, masks))
         self.width = len(self.is_bend)
         self.most_terms = max(self.width, spec.inputs)  # that `columns` holds for a row
+        # Straight lines each have a share of the intercept, which is one unknown.
+        self.unknowns = sum(counts) + 1 if spec.kan == "linear" else self.width
+
+    @property
+    def longest_row(self) -> float:
+        """No row's columns are longer."""
+        squares = (
+            block.table.square().sum(1).max() * (block.inputs.stop - block.inputs.start)
+            for block in self.blocks
+        )
+        return float(sum(squares)) ** 0.5
 
     def columns(self, inputs: Tensor) -> Tensor:
         if self.groups is None:

@@ -39,12 +39,14 @@ class Familiarity(nn.Module):
         self.register_buffer("whitening", torch.zeros(count, count))
         self.register_buffer("limit", torch.zeros(1))
 
-    def fit(self, moments: Tensor) -> None:
+    def fit(self, moments: Tensor, with_pairs: bool = True) -> None:
         """From the summed products of the rows' traits, with a 1 before them. Only the main axes
         are kept, and all others get one variance, as in probabilistic PCA."""
         rows = float(moments[0, 0])
         mean = moments[0, 1:] / rows
         covariance = moments[1:, 1:] / rows - mean.outer(mean)
+        if not with_pairs:
+            covariance = covariance.diag().diag()
         covariance.diagonal().add_(_LEAST_VARIANCE).clamp_(min=self.least_spread**2)
         spread = covariance.diagonal().sqrt()
         variances, axes = torch.linalg.eigh(covariance / spread.outer(spread))

@@ -234,6 +234,11 @@ def make_features(spec: ModelSpec) -> FeatureStage | None:
     return Backbone(spec.backbone, filters) if spec.backbone else filters
 
 
+def per_block(numbers: Tensor, like: Tensor) -> Tensor:
+    """One number for each block, shaped to multiply the tensor `like`."""
+    return numbers.to(like.dtype).view(-1, *[1] * (like.ndim - 1))
+
+
 def check_finite(weights: Weights, bits: Sequence[int] = ()) -> None:
     """Raise if training has diverged. `bits` are the numbers of the blocks, if they are bits."""
     for tensor in weights.values():

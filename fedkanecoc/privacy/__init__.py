@@ -1,1 +1,1 @@
-"""Differential privacy: the noise, and the budget that it is paid from."""
+"""What keeps a client's rows from the server: masks, rules on disclosure, and noise."""

@@ -1,64 +1,100 @@
-"""What a client may spend, and what it has spent.
+"""What a client may spend, and its ledger of what it has spent.
 
-A Gaussian answer costs (sensitivity / noise)². Costs add up exactly, also when each query
-depends on earlier answers (Dong, Roth and Su, Gaussian differential privacy). Opacus turns their
-total into epsilon.
+Each payment is on the disk before its answer leaves. So a query that is asked again is paid for
+again, and no series of queries passes the budget.
 """
 
-import logging
-from functools import cache
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 from filelock import FileLock
-from scipy.optimize import brentq
 
 from fedkanecoc.errors import RunError
+from fedkanecoc.privacy.accounting import ROUNDING, NoisyRounds, budget_for, epsilon_of
 from fedkanecoc.storage import write_whole
 
-_NOTHING = 1e-9  # of a budget: what rounding leaves
+_COST, _ROUNDS, _LOCK = "privacy.txt", "privacy-rounds.json", "privacy.lock"
+_USED_UP = "its privacy budget for this run is used up"
 
 
-@cache
-def budget_for(epsilon: float, delta: float) -> float:
-    """0 for the epsilon 0, which stands for a run that is not private."""
-    if not epsilon:
-        return 0
-    mu = brentq(
-        lambda mu: _accountant().delta_eps_mu(eps=epsilon, mu=mu) - delta, 1e-9, 100, xtol=1e-15
-    )
-    return mu**2 * (1 - _NOTHING)
+class Allowance(NamedTuple):
+    epsilon: float
+    delta: float
 
 
-def epsilon_of(cost: float, delta: float) -> float:
-    if not cost or _accountant().delta_eps_mu(eps=0, mu=cost**0.5) <= delta:
-        return 0
-    return float(_accountant().eps_from_mu(mu=cost**0.5, delta=delta))
+@dataclass(frozen=True)
+class Budget:
+    """Each method takes the run's folder, in which its ledger lies.
+
+    Attributes:
+        of_run: What this run may spend.
+        of_all_runs: What all runs with a ledger beside this one's may spend, if that is limited.
+        may_share_noise: Whether it will add only its share of the noise, under masks.
+    """
+
+    of_run: Allowance
+    of_all_runs: Allowance | None = None
+    may_share_noise: bool = True
+
+    def spend(self, folder: Path, share: float) -> float:
+        """Pay this share of what is left for a Gaussian answer. Gives the cost."""
+        if not 0 < share <= 1:
+            raise RunError(f"it was asked for the share {share} of its privacy budget")
+        with self._lock(folder):
+            budget, spent = budget_for(*self.of_run), _cost_in(folder)
+            if (folder / _ROUNDS).exists() or not 0 <= spent < budget * (1 - ROUNDING):
+                raise RunError(_USED_UP)
+            self._check_all_runs(folder, budget, [])  # a run that cannot finish spends nothing
+            cost = (budget - spent) * share
+            write_whole(folder / _COST, repr(min(spent + cost, budget)).encode())
+        return cost
+
+    def take_round(self, folder: Path, rounds: NoisyRounds) -> None:
+        """The first round pays for all, and the others are counted."""
+        with self._lock(folder):
+            paid, taken = _rounds_in(folder)
+            if not paid:
+                self._check_rounds(folder, rounds)
+            elif paid != [rounds] or taken >= rounds.steps:
+                raise RunError(_USED_UP)
+            write_whole(folder / _ROUNDS, json.dumps([rounds, taken + 1]).encode())
+
+    def _check_rounds(self, folder: Path, rounds: NoisyRounds) -> None:
+        noise, rate, steps = rounds
+        cost, (epsilon, delta) = _cost_in(folder), self.of_run
+        is_possible = 0 < noise < float("inf") and 0 < rate <= 1 and steps > 0
+        if not (is_possible and epsilon_of(cost, delta, [rounds]) <= epsilon):
+            raise RunError("those rounds would cost more than its privacy budget")
+        self._check_all_runs(folder, cost, [rounds])
+
+    def _check_all_runs(self, folder: Path, cost: float, rounds: Iterable[NoisyRounds]) -> None:
+        """`cost` and `rounds` are this run's."""
+        if not self.of_all_runs:
+            return
+        others = sorted(set(filter(Path.is_dir, folder.parent.iterdir())) - {folder})
+        cost += sum(map(_cost_in, others))
+        rounds = [*rounds, *(paid for other in others for paid in _rounds_in(other)[0])]
+        epsilon, delta = self.of_all_runs
+        if not epsilon_of(cost, delta, rounds) <= epsilon:
+            raise RunError(
+                f"with its earlier runs, this one would pass its dp-epsilon of {epsilon:g} at the "
+                f"dp-delta {delta:g}"
+            )
+
+    def _lock(self, folder: Path) -> FileLock:
+        return FileLock((folder.parent if self.of_all_runs else folder) / _LOCK)
 
 
-def spend(ledger: Path, budget: float, share: float) -> tuple[float, float]:
-    """Takes a share of what is left, and has that on the disk before it returns. So a query
-    that is asked again is paid for again, and no series of querys passes the budget.
-    Gives the cost, and the total so far."""
-    if not 0 < share <= 1:
-        raise RunError(f"it was asked for the share {share} of its privacy budget")
-    with FileLock(ledger.with_suffix(".lock")):
-        spent = float(ledger.read_text()) if ledger.exists() else 0.0
-        if not 0 <= spent < budget * (1 - _NOTHING):
-            raise RunError("its privacy budget for this run is used up")
-        cost = (budget - spent) * share
-        spent = min(spent + cost, budget)
-        write_whole(ledger, repr(spent).encode())
-    return cost, spent
+def _cost_in(folder: Path) -> float:
+    return float((folder / _COST).read_text()) if (folder / _COST).exists() else 0.0
 
 
-@cache
-def _accountant() -> Any:
-    """Importing Opacus configures the program's logging, unless that has a handler already."""
-    placeholder = logging.NullHandler()
-    logging.root.addHandler(placeholder)
-    try:
-        from opacus.accountants.analysis import gdp
-    finally:
-        logging.root.removeHandler(placeholder)
-    return gdp
+def _rounds_in(folder: Path) -> tuple[list[NoisyRounds], int]:
+    """The rounds that were paid for, if any, and how many of them have been taken."""
+    if not (folder / _ROUNDS).exists():
+        return [], 0
+    rounds, taken = json.loads((folder / _ROUNDS).read_text())
+    return [NoisyRounds(*rounds)], taken

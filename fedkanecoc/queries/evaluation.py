@@ -13,6 +13,7 @@ from fedkanecoc.federation.query import SumQuery, Sums, check_counts, check_not_
 from fedkanecoc.federation.shard import Shard
 from fedkanecoc.metrics import confusion
 from fedkanecoc.models.model import Model
+from fedkanecoc.privacy.disclosure import Content
 from fedkanecoc.tallies import NEGATIVES_PLACED, POSITIVES_PLACED, tally
 
 TEMPERATURES = 2 ** np.linspace(-5, 5, 81)
@@ -44,6 +45,9 @@ class Evaluate(SumQuery[EvaluationSums]):
     needs_weights = True
 
     split: Literal["val", "test"]
+
+    def content(self, model: Model) -> Content:
+        return "counts"
 
     def rows_of(self, client: Client) -> Shard:
         return client.held_out[self.split]

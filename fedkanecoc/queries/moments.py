@@ -1,5 +1,6 @@
 """Counts and moments of a client's rows, from which the server fits a model's frozen parts."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,10 +10,19 @@ from torch.nn import functional
 
 from fedkanecoc.errors import RunError
 from fedkanecoc.features.columns import Columns
-from fedkanecoc.federation.query import SumQuery, Sums, check_counts, check_not_negative
+from fedkanecoc.federation.client import Client
+from fedkanecoc.federation.query import (
+    SumQuery,
+    Sums,
+    check_counts,
+    check_gram,
+    check_not_negative,
+    check_products,
+)
 from fedkanecoc.federation.shard import Shard
-from fedkanecoc.models.familiarity import traits
+from fedkanecoc.models.familiarity import MOST_TRAITS, traits
 from fedkanecoc.models.model import Model
+from fedkanecoc.privacy.disclosure import Content
 
 _INPUTS_PER_PASS = 2**21
 
@@ -26,7 +36,7 @@ class ClassCounts(Sums):
     def check(self) -> None:
         check_not_negative(torch.cat([self.counts, self.known]))
         check_counts(self.known.max() if len(self.known) else self.counts)
-        check_not_negative(self.map_products.diagonal())
+        check_gram(self.map_products)
 
 
 @dataclass(frozen=True)
@@ -36,6 +46,9 @@ class CountClasses(SumQuery[ClassCounts]):
     reply_type = ClassCounts
 
     with_maps: bool = True
+
+    def content(self, model: Model) -> Content:
+        return "sums" if self.with_maps and model.filter_bank else "counts"
 
     def sum_rows(self, rows: Shard, model: Model) -> ClassCounts:
         counts, filters = torch.tensor(rows.class_counts(model.spec)).double(), model.filter_bank
@@ -61,6 +74,7 @@ class FeatureMoments(Sums):
     def check(self) -> None:
         check_counts(self.count)
         check_not_negative(self.squares)
+        check_products(self.total, self.count, self.squares)
 
 
 @dataclass(frozen=True)
@@ -97,7 +111,12 @@ class CountColumnValues(SumQuery[Histograms]):
 
     edges: Tensor  # columns x edges; there is a bin between each two, and one beyond each end
 
-    def sum_rows(self, rows: Shard, model: Model) -> Histograms:
+    def run(self, client: Client, model: Model) -> Histograms:
+        counts = self.sum_rows(client.train, model, client.guard.policy.min_rows)
+        return counts.converted(Tensor.cpu)
+
+    def sum_rows(self, rows: Shard, model: Model, least_alike: int = 1) -> Histograms:
+        """However fine the bins, they show no value that fewer than `least_alike` rows share."""
         assert isinstance(model.features, Columns)
         if self.edges.ndim != 2 or len(self.edges) != model.features.count:
             raise RunError("the edges should be columns x edges")
@@ -105,11 +124,28 @@ class CountColumnValues(SumQuery[Histograms]):
         columns, bins = len(edges), edges.shape[1] + 1
         offsets = torch.arange(columns, device=model.device).unsqueeze(1) * bins
         counts = edges.new_zeros(columns * bins)
-        for examples in rows.passes(model.features):
-            values = model.features.expand(examples).T.contiguous()
+        passes: Iterable[Tensor] = (model.features.expand(x).T for x in rows.passes(model.features))
+        if least_alike > 1:
+            whole = torch.cat(list(passes), dim=1)
+            passes = [torch.stack([_pooled(column, least_alike) for column in whole])]
+        for values in map(Tensor.contiguous, passes):
             places = torch.searchsorted(edges, values) + offsets
             counts += places[~values.isnan()].bincount(minlength=len(counts))
         return Histograms(counts.view(columns, bins))
+
+
+def _pooled(column: Tensor, size: int) -> Tensor:
+    """Sorted, and with each run of `size` values replaced by its mean (microaggregation). A yes or
+    no identifies nobody, and stays."""
+    known = column[~column.isnan()].sort().values
+    if ((known == 0) | (known == 1)).all():
+        return column
+    runs = (torch.arange(len(known), device=known.device) // size).clamp(
+        max=max(len(known) // size - 1, 0)
+    )
+    firsts = known[runs * size]  # taken out first, so that equal values stay exactly as they are
+    means = runs.bincount(known - firsts) / runs.bincount()
+    return functional.pad(firsts + means[runs], (0, len(column) - len(known)), value=torch.nan)
 
 
 @dataclass(frozen=True)
@@ -118,7 +154,7 @@ class TraitMoments(Sums):
 
     def check(self) -> None:
         check_counts(self.products[0, 0])
-        check_not_negative(self.products.diagonal())
+        check_gram(self.products)
 
 
 @dataclass(frozen=True)
@@ -127,7 +163,15 @@ class MeasureTraits(SumQuery[TraitMoments]):
 
     reply_type = TraitMoments
 
+    with_pairs: bool = True  # else each trait is multiplied only by the 1 and by itself
+
+    def unknowns(self, model: Model) -> int:
+        return min(model.spec.inputs, MOST_TRAITS) + 1 if self.with_pairs else 0
+
     def sum_rows(self, rows: Shard, model: Model) -> TraitMoments:
         batches = rows.inputs(model).split(_INPUTS_PER_PASS // model.spec.inputs + 1)
         padded = (functional.pad(traits(model.spec, batch), (1, 0), value=1) for batch in batches)
-        return TraitMoments(torch.as_tensor(sum(batch.T @ batch for batch in padded)))
+        products = torch.as_tensor(sum(batch.T @ batch for batch in padded))
+        if not self.with_pairs:
+            products[1:, 1:] = products[1:, 1:].diag().diag()
+        return TraitMoments(products)

@@ -8,7 +8,13 @@ from torch import Tensor
 from torch.nn import functional
 
 from fedkanecoc.errors import RunError
-from fedkanecoc.federation.query import SumQuery, Sums, check_counts, check_not_negative
+from fedkanecoc.federation.query import (
+    SumQuery,
+    Sums,
+    check_counts,
+    check_not_negative,
+    check_products,
+)
 from fedkanecoc.federation.shard import Shard
 from fedkanecoc.models.design import Design
 from fedkanecoc.models.model import Model
@@ -37,11 +43,17 @@ class NormalEquations(Sums):
     def strips(self) -> dict[int, Tensor]:
         return {row: self.gram[str(row)] for row in range(0, self.by_class.shape[1], STRIP)}
 
+    def diagonal(self) -> Tensor:
+        return torch.cat([strip.diagonal() for strip in self.strips().values()]).double()
+
     def check(self) -> None:
         check_counts(self.weight)
         check_not_negative(self.target_squares)
-        for strip in self.gram.values():
-            check_not_negative(strip.diagonal())
+        squares = self.diagonal()
+        check_not_negative(squares)
+        check_products(self.by_class, self.target_squares, squares)
+        if any(max(-strip.min(), strip.max()) > squares.max() * 2 for strip in self.gram.values()):
+            raise RunError("its sums claim products that are larger than their squares allow")
 
 
 @dataclass(frozen=True)
@@ -51,6 +63,14 @@ class SumNormalEquations(SumQuery[NormalEquations]):
     class_weights: Tensor  # of a row of each class; or the prevalence of each finding
     jitter: int = 0  # copies of each image
     balance_site: bool = False
+
+    def unknowns(self, model: Model) -> int:
+        return Design(model).unknowns
+
+    def validate(self, reply: NormalEquations, model: Model) -> None:
+        super().validate(reply, model)
+        if reply.diagonal().sum() > 2 * reply.weight * Design(model).longest_row ** 2:
+            raise RunError("its sums claim more than its rows could give")
 
     def identity(self, model: Model) -> bytes:
         """A model that starts from another keeps its class weights, or has none. So the first
@@ -108,6 +128,9 @@ class MultiplyKnown(SumQuery[KnownProducts]):
     reply_type = KnownProducts
 
     vectors: Tensor  # findings x columns
+
+    def unknowns(self, model: Model) -> int:
+        return Design(model).unknowns
 
     def sum_rows(self, rows: Shard, model: Model) -> KnownProducts:
         design = Design(model)

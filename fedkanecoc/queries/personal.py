@@ -2,17 +2,19 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from fedkanecoc.errors import RunError
-from fedkanecoc.federation.client import Client
-from fedkanecoc.federation.query import Query, check_not_negative
+from fedkanecoc.federation.client import NOT_PRIVATE, Client
+from fedkanecoc.federation.query import Query, SumQuery, Sums, check_counts, check_not_negative
 from fedkanecoc.federation.wire import shapes_of
 from fedkanecoc.models.files import model_bytes
 from fedkanecoc.models.model import Model, check_finite
+from fedkanecoc.privacy.disclosure import Content
 from fedkanecoc.queries.evaluation import TEMPERATURES, Evaluate, temperature_losses
 from fedkanecoc.queries.memory import RoundStore
 from fedkanecoc.queries.training import PERSONAL
@@ -25,6 +27,8 @@ from fedkanecoc.training.personal_closed_form import pulled_towards
 from fedkanecoc.training.site_balance import target_sizes
 
 OWN_MODEL = "personal.safetensors"  # in the store of a client that keeps its model
+
+_DIVERGED = 1e9  # a loss
 
 
 @dataclass(frozen=True)
@@ -71,18 +75,28 @@ class PersonalPlan:
 
 
 @dataclass(frozen=True)
-class PersonalLosses:
+class PersonalLosses(Sums):
     losses: Tensor  # for each candidate, as `temperature_losses` gives them
-    rows: int
+    rows: Tensor
+
+    def check(self) -> None:
+        check_not_negative(self.losses)
+        check_counts(self.rows)
 
 
 @dataclass(frozen=True)
-class TryPersonal(Query[PersonalLosses]):
+class TryPersonal(SumQuery[PersonalLosses]):
     reply_type = PersonalLosses
     needs_weights = True
 
     plan: PersonalPlan
     remembered_round: int
+
+    def content(self, model: Model) -> Content:
+        return "counts"
+
+    def for_all(self) -> Self:
+        return replace(self, remembered_round=0)
 
     def run(self, client: Client, model: Model) -> PersonalLosses:
         rows, losses = client.held_out["val"], []
@@ -90,13 +104,12 @@ class TryPersonal(Query[PersonalLosses]):
             scores = own.head.class_scores(own.logits_of(rows.inputs(model)))
             losses.append(torch.from_numpy(temperature_losses(scores, rows.labels)))
         # A candidate that has diverged is a bad choice, and no failure.
-        return PersonalLosses(torch.stack(losses).nan_to_num(1e30, 1e30), len(rows))
+        bounded = torch.stack(losses).nan_to_num(_DIVERGED).clamp(max=_DIVERGED)
+        return PersonalLosses(bounded, bounded.new_tensor([len(rows)]))
 
-    def validate(self, reply: PersonalLosses, model: Model) -> None:
-        shape = len(self.plan.candidates), len(TEMPERATURES), 2
-        if reply.losses.shape != shape or not reply.losses.isfinite().all() or reply.rows < 0:
-            raise RunError("its losses do not have the shape that was asked for")
-        check_not_negative(reply.losses)
+    def no_summands(self, model: Model) -> PersonalLosses:
+        losses = torch.zeros(len(self.plan.candidates), len(TEMPERATURES), 2, dtype=torch.float64)
+        return PersonalLosses(losses, losses.new_zeros(1))
 
 
 @dataclass(frozen=True)
@@ -115,8 +128,15 @@ class BuildPersonal(Query[PersonalModel]):
     plan: PersonalPlan  # with a single candidate
     remembered_round: int
     temperature: float
+    with_scores: bool = True  # from a client that keeps its model
+
+    def content(self, model: Model) -> Content:
+        """Only a simulated client sends its model."""
+        return "counts" if self.with_scores else "hidden"
 
     def run(self, client: Client, model: Model) -> PersonalModel:
+        if client.budget:
+            raise RunError(NOT_PRIVATE)
         [own] = self.plan.models(client, model, self.remembered_round)
         if not client.keeps_its_model:
             return PersonalModel(copied(own.weights() | own.statistics()))
@@ -125,11 +145,15 @@ class BuildPersonal(Query[PersonalModel]):
         own.spec = replace(own.spec, temperature=self.temperature)
         with client.store.writing() as folder:
             write_whole(folder / OWN_MODEL, model_bytes(own))
+        if not self.with_scores:
+            return PersonalModel()
         sums = Evaluate("test").run(client, own)
         return PersonalModel(test={"confusion": sums.confusion, "tallies": sums.tallies})
 
     def validate(self, reply: PersonalModel, model: Model) -> None:
         sent, expected = reply.tensors, model.weights() | model.statistics()
+        if not (sent or reply.test or self.with_scores):
+            return
         if not sent:
             zero = Evaluate("test").zero(model)
             sent, expected = reply.test, {"confusion": zero.confusion, "tallies": zero.tallies}

@@ -1,14 +1,14 @@
-"""The only queries that a client answers in a private run.
+"""Queries whose replies are differentially private. A client in a private run answers no others.
 
 Each has a sensitivity: the most that its exact sums can move, in Euclidean length, when one record
 is replaced, added or removed. The client works that out itself, and it holds whatever model and
 tensors the server sends.
 """
 
-import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from math import sqrt
+from pathlib import Path
 from typing import Self
 
 import torch
@@ -18,15 +18,16 @@ from torch.nn import functional
 from fedkanecoc.errors import RunError
 from fedkanecoc.features.maps import count_maps
 from fedkanecoc.federation.client import Client
-from fedkanecoc.federation.query import SumQuery, Sums, check_not_negative
+from fedkanecoc.federation.query import Request, SumQuery, Sums, check_not_negative
 from fedkanecoc.federation.shard import Shard
 from fedkanecoc.federation.wire import tensors_in
 from fedkanecoc.models.design import Design
 from fedkanecoc.models.model import Model
-from fedkanecoc.privacy.budget import spend
+from fedkanecoc.privacy.budget import Budget
+from fedkanecoc.privacy.disclosure import Content
 from fedkanecoc.privacy.noise import with_noise
 from fedkanecoc.queries.moments import CountColumnValues
-from fedkanecoc.tensors import Tensors, nest, part
+from fedkanecoc.tensors import Tensors, part
 
 CLIP = 2  # offsets are cut off at so many times `spread`
 _ROWS_PER_PASS = 1024
@@ -36,83 +37,90 @@ _ROWS_PER_PASS = 1024
 class NoisySums(Sums):
     sums: Tensors
     variance: Tensor  # of the noise on each number; it depends on no record
-    spent: Tensor  # of its budget, in all so far; in a total, by the client that has spent most
 
     def check(self) -> None:
         check_not_negative(self.variance)
-
-    def add(self, other: Self) -> None:
-        most = self.spent.maximum(other.spent)
-        super().add(other)
-        self.spent.copy_(most)
 
     def to_tensors(self) -> dict[str, Tensor]:
         return tensors_in(self)
 
     @classmethod
     def from_tensors(cls, tensors: Tensors) -> Self:
-        return cls(part(tensors, "sums"), tensors["variance"], tensors["spent"])
+        return cls(part(tensors, "sums"), tensors["variance"])
 
 
 @dataclass(frozen=True, kw_only=True)
 class PrivateQuery(SumQuery[NoisySums]):
     reply_type = NoisySums
-    is_private = True
 
-    budget: float = 0  # of each client, as the server expects it
-    budget_share: float = 1  # of what the client has left, to spend on this answer
+    sharers: int = 1  # so many clients' noise together protects a record
 
     def exact_sums(self, rows: Shard, model: Model) -> Tensors:
-        """These never leave the client."""
+        """In float64. These never leave the client."""
         raise NotImplementedError
 
     def sensitivity(self, model: Model) -> float:
         raise NotImplementedError
 
+    def pay(self, budget: Budget, ledger: Path) -> float:
+        """Gives the whole noise's standard deviation over the sensitivity."""
+        raise NotImplementedError
+
+    def content(self, model: Model) -> Content:
+        return "hidden"
+
+    def noise_sharers(self) -> int:
+        return self.sharers
+
     def sum_rows(self, rows: Shard, model: Model) -> NoisySums:
-        return NoisySums(self.exact_sums(rows, model), torch.zeros(1), torch.zeros(1))
+        return NoisySums(self.exact_sums(rows, model), torch.zeros(1, dtype=torch.float64))
 
     def run(self, client: Client, model: Model) -> NoisySums:
-        store = client.store
+        budget, store = client.budget, client.store
+        if not budget:
+            raise RunError("the run is not private")
         if not store.folder:
             raise RunError(
                 "it cannot see the run folder, where it must record the privacy it spends"
             )
-        # The last answer leaves nothing to pay for another. If it gets lost, the very same numbers
-        # are sent again, which tells nothing new.
-        name_if_last = f"answer-{self._digest(model)}"
-        if earlier := store.read(name_if_last):
-            return NoisySums.from_tensors(earlier)
+        if self.sharers < 1 or (self.sharers > 1 and not budget.may_share_noise):
+            raise RunError("it adds all the noise itself, so the run needs dp-noise = local")
         try:
             exact = self.exact_sums(client.train, model)
         except Exception:  # whose text may hold the number of rows
             raise RunError("it cannot answer that query") from None
         with store.writing() as folder:
-            cost, spent = spend(folder / "privacy.txt", client.privacy_budget, self.budget_share)
-        deviation = self.sensitivity(model) / sqrt(cost)
-        reply = NoisySums(
+            deviation = self.pay(budget, folder) * self.sensitivity(model) / sqrt(self.sharers)
+        return NoisySums(
             {name: with_noise(tensor.cpu(), deviation) for name, tensor in exact.items()},
             variance=torch.tensor([deviation**2], dtype=torch.float64),
-            spent=torch.tensor([spent], dtype=torch.float64),
         )
-        if self.budget_share == 1:
-            store.write(name_if_last, reply.to_tensors())
+
+
+@dataclass(frozen=True, kw_only=True)
+class OfAllRows(PrivateQuery):
+    """A sum over all of the client's rows."""
+
+    budget_share: float = 1  # of what the client has left, to spend on this answer
+
+    def pay(self, budget: Budget, ledger: Path) -> float:
+        return budget.spend(ledger, self.budget_share) ** -0.5
+
+    def run(self, client: Client, model: Model) -> NoisySums:
+        if self.budget_share != 1:
+            return super().run(client, model)
+        # The last answer leaves nothing to pay for another. If it gets lost, the very same numbers
+        # are sent again, which tells nothing new.
+        name = f"answer-{Request(self, model).digest()}"
+        if earlier := client.store.read(name):
+            return NoisySums.from_tensors(earlier)
+        reply = super().run(client, model)
+        client.store.write(name, reply.to_tensors())
         return reply
-
-    def validate(self, reply: NoisySums, model: Model) -> None:
-        super().validate(reply, model)
-        if not 0 <= reply.spent <= self.budget:
-            raise RunError("it claims to have spent an impossible amount of privacy")
-
-    def _digest(self, model: Model) -> str:
-        digest = hashlib.sha256((type(self).__name__ + model.spec.to_json()).encode())
-        for _, tensor in sorted(nest(model=model.frozen(), query=tensors_in(self)).items()):
-            digest.update(tensor.numpy(force=True).tobytes())
-        return digest.hexdigest()
 
 
 @dataclass(frozen=True)
-class NoisyClassCounts(PrivateQuery):
+class NoisyClassCounts(OfAllRows):
     def exact_sums(self, rows: Shard, model: Model) -> Tensors:
         return {"counts": torch.from_numpy(rows.class_counts(model.spec)).double()}
 
@@ -121,7 +129,7 @@ class NoisyClassCounts(PrivateQuery):
 
 
 @dataclass(frozen=True)
-class NoisyHistograms(PrivateQuery):
+class NoisyHistograms(OfAllRows):
     """A record is in one bin of each column's histogram, wherever the edges lie."""
 
     edges: Tensor
@@ -134,7 +142,7 @@ class NoisyHistograms(PrivateQuery):
 
 
 @dataclass(frozen=True)
-class NoisyOffsets(PrivateQuery):
+class NoisyOffsets(OfAllRows):
     """Of some quantities: each row's mean offset from the server's guess of their `centre`, and its
     mean distance, both clipped to 1. Such a pair lies in a triangle whose longest side is 2."""
 
@@ -186,7 +194,7 @@ class NoisyFeatureOffsets(NoisyOffsets):
 
 
 @dataclass(frozen=True)
-class NoisyGram(PrivateQuery):
+class NoisyGram(OfAllRows):
     """The Gram matrix of the rows, each whitened and then scaled to length 1."""
 
     whitening: Tensor
@@ -200,7 +208,7 @@ class NoisyGram(PrivateQuery):
 
 
 @dataclass(frozen=True)
-class NoisyClassSums(PrivateQuery):
+class NoisyClassSums(OfAllRows):
     """The sum of those rows in each class."""
 
     whitening: Tensor
@@ -216,8 +224,8 @@ class NoisyClassSums(PrivateQuery):
 
 def _unit_rows(rows: Shard, model: Model, whitening: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
     design, whitening = Design(model, smoothest=True), whitening.cpu().double()
-    if whitening.shape != (design.width, design.width):
-        raise RunError("the whitening should be a square matrix over the design's columns")
+    if not (whitening.ndim == 2 and len(whitening) == design.width >= whitening.shape[1] > 0):
+        raise RunError("the whitening should be the design's columns x at most as many directions")
     inputs, labels = rows.inputs(model), torch.tensor(rows.labels)
     for batch, classes in zip(
         inputs.split(_ROWS_PER_PASS), labels.split(_ROWS_PER_PASS), strict=True
@@ -226,7 +234,7 @@ def _unit_rows(rows: Shard, model: Model, whitening: Tensor) -> Iterator[tuple[T
         yield functional.normalize(whitened.nan_to_num().clamp(-1e100, 1e100), eps=1e-100), classes
 
 
-PRIVATE_QUERIES: tuple[type[PrivateQuery], ...] = (
+OF_ALL_ROWS: tuple[type[OfAllRows], ...] = (
     NoisyClassCounts,
     NoisyHistograms,
     NoisyMapOffsets,

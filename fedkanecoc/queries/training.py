@@ -1,9 +1,9 @@
 """A client's part of a round: train the server's model on its own rows, and report."""
 
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import ceil, isfinite
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 import torch
@@ -12,11 +12,12 @@ from torch import Tensor
 from fedkanecoc import plugins
 from fedkanecoc.errors import RunError
 from fedkanecoc.federation.client import Client
-from fedkanecoc.federation.query import MAX_ROWS, Query
+from fedkanecoc.federation.query import MAX_ROWS, Summable, Sums, check_not_negative
 from fedkanecoc.federation.wire import shapes_of
 from fedkanecoc.global_draws import GlobalDraws
 from fedkanecoc.models.heads import FindingsHead
-from fedkanecoc.models.model import Model, Weights, check_finite
+from fedkanecoc.models.model import Model, Weights, check_finite, per_block
+from fedkanecoc.privacy.disclosure import Content
 from fedkanecoc.queries.memory import ClientMemory, RoundStore
 from fedkanecoc.seeds import generator
 from fedkanecoc.settings import Settings
@@ -81,7 +82,25 @@ class ClientUpdate:
 
 
 @dataclass(frozen=True)
-class TrainLocally(Query[ClientUpdate]):
+class UpdateSums(Sums):
+    """Updates in the form in which they add up: each part times the weight that it is averaged by.
+    That is the bit weights for the change, and the rows for all others."""
+
+    bit_weights: Tensor
+    rows: Tensor
+    new_rows: Tensor  # of the clients that had no update accepted before
+    steps: Tensor  # by block, times the bit weights
+    losses: Tensor  # the shared model's, and the local one
+    change: Tensors
+    statistics: Tensors
+    memory_change: Tensors
+
+    def check(self) -> None:
+        check_not_negative(torch.cat([self.bit_weights, self.rows, self.new_rows, self.steps]))
+
+
+@dataclass(frozen=True)
+class TrainLocally(Summable[ClientUpdate]):
     reply_type = ClientUpdate
     needs_weights = True
 
@@ -99,6 +118,47 @@ class TrainLocally(Query[ClientUpdate]):
     accepted_round: int = 0
     checkpointed_rounds: tuple[int, ...] = ()
     mean_memory: Tensors = field(default_factory=dict)
+    sums_change_per_step: bool = False  # and by rows, as FedNova averages it
+
+    def content(self, model: Model) -> Content:
+        return "update"
+
+    def for_all(self) -> Self:
+        return replace(self, known_examples=0, accepted_round=0, checkpointed_rounds=())
+
+    def summands(self, reply: ClientUpdate, model: Model) -> UpdateSums:
+        rows, weights = reply.examples, torch.tensor(reply.bit_weights, dtype=torch.float64)
+        factors = weights
+        if self.sums_change_per_step:
+            weights = (weights > 0).double() * rows
+            factors = weights / reply.steps
+        change = reply.arrays
+        if not reply.is_change:
+            change = {name: change[name] - sent.cpu() for name, sent in model.weights().items()}
+        return UpdateSums(
+            weights,
+            rows=weights.new_tensor([rows]),
+            new_rows=weights.new_tensor([0 if self.accepted_round else rows]),
+            steps=weights * reply.steps,
+            losses=weights.new_tensor([reply.shared_loss or 0, reply.local_loss]) * rows,
+            change={name: t.float() * per_block(factors, t.float()) for name, t in change.items()},
+            statistics={name: t.double() * rows for name, t in reply.statistics.items()},
+            memory_change={name: t.float() * rows for name, t in reply.memory_change.items()},
+        )
+
+    def no_summands(self, model: Model) -> UpdateSums:
+        nothing = ClientUpdate(
+            *(self.server_round, model.spec.fingerprint),
+            examples=0,
+            steps=1,
+            shared_loss=0,
+            local_loss=0,
+            bit_weights=(0,) * len(self.bits),
+            arrays=copied(model.weights()),
+            statistics=copied(model.statistics()),
+            memory_change=self.mean_memory,
+        )
+        return self.summands(nothing, model)
 
     def run(self, client: Client, model: Model) -> ClientUpdate:
         plan, sent, inputs = self.plan, model.weights(), client.train.inputs(model)

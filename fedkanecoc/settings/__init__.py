@@ -148,12 +148,17 @@ class Settings(CheckedFields):
     @property
     def closed_form(self) -> bool:
         starts_there = self.start == "closed-form" and not self.start_from
+        starts_there &= self.strategy != "dp-sgd"
         return self.convex and (starts_there or self.strategy == "oneshot")
 
     @property
     def robust(self) -> bool:
-        """Whether there are rounds, and a robust rule combines their updates."""
+        """Whether sums are bounded, and a robust rule combines any updates."""
         return self.aggregator != "mean" and not self.why_unused("aggregator")
+
+    def is_masked(self, is_deployed: bool) -> bool:
+        wanted = {"auto": is_deployed, "true": True, "false": False}[self.secure_aggregation]
+        return wanted and self.mode == "federated"
 
     def outages(self, asked: int) -> tuple[int, int]:
         """Of so many clients, how many are made to drop out, and how many to fail in all. One is

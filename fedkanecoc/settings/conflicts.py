@@ -22,24 +22,14 @@ def check_together(settings: "Settings") -> None:
         raise ValueError(f"grid: kan = {settings.kan} needs at least 2 centres")
     if kan in ("fast", "faster") and 1 in settings.hidden_widths:
         raise ValueError(f"hidden: the layer norm of kan = {settings.kan} erases a width of 1")
-    if settings.dp_epsilon and settings.module:
-        raise ValueError("dp-epsilon: only the closed form is private, and a torch module has none")
     if settings.strategy == "oneshot" and not settings.convex:
         raise ValueError(
             "strategy: oneshot needs a single layer of B-splines or lines, so model = kan, "
             "kan = bspline or linear, and no hidden or stem"
         )
-    if settings.dp_epsilon and (settings.mode, settings.strategy) != ("federated", "oneshot"):
-        raise ValueError("dp-epsilon: only mode = federated with strategy = oneshot is private")
-    if settings.dp_epsilon and settings.data == "nodes":
-        raise ValueError(
-            "dp-epsilon: the nodes' class names and scores are not private, so the server "
-            "needs a dataset of its own"
-        )
     if settings.features == "backbone" and not settings.backbone:
         raise ValueError("features: backbone needs the setting backbone")
-    if settings.dp_epsilon and settings.effective().get("backbone"):
-        raise ValueError("dp-epsilon: a backbone has too many features for the private closed form")
+    _check_privacy(settings)
     _check_sites(settings)
     if settings.dropout + settings.stragglers >= 1:
         raise ValueError("stragglers: with dropout, it would leave no client")
@@ -52,6 +42,35 @@ def check_together(settings: "Settings") -> None:
         raise ValueError("client-gpus: no GPU can be used while device is cpu")
 
 
+def _check_privacy(settings: "Settings") -> None:
+    keeps_sums = settings.keep_sums and not settings.why_unused("keep-sums")
+    if settings.is_masked(is_deployed=False):
+        if settings.robust:
+            raise ValueError("secure-aggregation: a robust aggregator must see single replies")
+        if keeps_sums:
+            raise ValueError("secure-aggregation: keep-sums stores single replies")
+    if settings.robust and keeps_sums:
+        raise ValueError("keep-sums: a robust aggregator must compare all clients' sums anew")
+    if not settings.dp_epsilon:
+        if settings.strategy == "dp-sgd":
+            raise ValueError("strategy: dp-sgd needs dp-epsilon")
+        return
+
+    if settings.mode != "federated" or settings.strategy not in ("oneshot", "dp-sgd"):
+        raise ValueError(
+            "dp-epsilon: only mode = federated with strategy = oneshot or dp-sgd is private"
+        )
+    if settings.data == "nodes":
+        raise ValueError(
+            "dp-epsilon: the nodes' class names and scores are not private, so the server "
+            "needs a dataset of its own"
+        )
+    if settings.effective().get("backbone") and not settings.dp_public:
+        raise ValueError("dp-public: a backbone has too many features to fit without public rows")
+    if settings.start_from or settings.personal_method:
+        raise ValueError("dp-epsilon: neither a stored model nor a personal one is private")
+
+
 def _check_sites(settings: "Settings") -> None:
     if settings.folds == 1 or settings.fold >= settings.folds > 0:
         raise ValueError("folds: should be at least 2, with a fold from 0 to one less")
@@ -60,8 +79,6 @@ def _check_sites(settings: "Settings") -> None:
         raise ValueError("folds: a partition's CSV file has only the training split's rows")
     if settings.folds and settings.hold_out_site:
         raise ValueError("hold-out-site: it makes the test split, and so do folds")
-    if settings.dp_epsilon and (settings.start_from or settings.personal_method):
-        raise ValueError("dp-epsilon: neither a stored model nor a personal one is private")
 
     method = settings.personal_method
     if method == "closed-form" and not settings.convex:

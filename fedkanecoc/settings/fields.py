@@ -8,7 +8,7 @@ from fedkanecoc.settings.conditions import Condition, either, unless, when
 
 STRATEGIES = (
     *("fedavg", "fedavgm", "fedadam", "fedyogi", "fedprox", "scaffold"),
-    *("fedlc", "moon", "fednova", "oneshot"),
+    *("fedlc", "moon", "fednova", "oneshot", "dp-sgd"),
 )
 MODULES = ("mlp", "cnn", "resnet18")
 DRAWN_PARTITIONS = ("dirichlet", "iid", "classes", "quantity")
@@ -28,6 +28,10 @@ _DEALT = either(_SHARDED, unless("feature_shift", 0))  # a shift is by client, i
 _ALONE = when("mode", "centralized", "local")
 _STEPS = unless("strategy", "oneshot")
 _ROUNDS = _FEDERATED, _STEPS
+_LOCAL_STEPS = unless("strategy", "oneshot", "dp-sgd")  # which the server takes itself
+_AVERAGING = _FEDERATED, _LOCAL_STEPS
+_PRIVATE = unless("dp_epsilon", 0)
+_MAYBE_MASKED = unless("secure_aggregation", "false")
 _ECOC = when("head", "ecoc")
 _KAN = when("model", "kan")
 _BANK = _KAN, when("stem", "")  # whose bits share nothing that is trained
@@ -37,9 +41,9 @@ _FILES = when("data", "folder", "list", "nodes")
 _FEATURES = unless("data", "table"), unless("features", "pixels")
 _FOLDER = when("data", "folder", "nodes")
 _IMAGES = unless("data", "table")
-# Without rounds there are no updates to tamper with, but flipped labels reach the sums.
-_ATTACKABLE = _FEDERATED, either(_STEPS, when("attack", "flip-labels"))
-_TAMPERED = *_ROUNDS, unless("attackers", 0), unless("attack", "flip-labels")
+# Without rounds there are no updates to tamper with, but the other attacks reach the sums.
+_ATTACKABLE = _FEDERATED, either(_LOCAL_STEPS, when("attack", "flip-labels", "false-sums"))
+_TAMPERED = *_ATTACKABLE, unless("attackers", 0), unless("attack", "flip-labels")
 _FLOWER = when("engine", "flower")
 
 
@@ -135,7 +139,7 @@ class Fields(BaseModel):
         "How many classes each client holds.",
         _DEALT, when("partition", "classes"), ge=1)] = 2
     participation: Annotated[float, _setting("Clients",
-        "The share of clients sampled each round; at least one.", *_ROUNDS, gt=0, le=1)] = 1.0
+        "The share of clients sampled each round; at least one.", *_AVERAGING, gt=0, le=1)] = 1.0
     quorum: Annotated[float, _setting("Clients",
         "The share of sampled clients that must send a valid update, or the run fails. Those that "
         "dropout and stragglers take do not count.",
@@ -177,23 +181,38 @@ class Fields(BaseModel):
         "The share of the sampled clients that is away in each round.", _FEDERATED,
         ge=0, lt=1)] = 0.0
     stragglers: Annotated[float, _setting("Faults",
-        "The share that trains, and then times out.", *_ROUNDS, ge=0, lt=1)] = 0.0
+        "The share that trains, and then times out.", *_AVERAGING, ge=0, lt=1)] = 0.0
     attackers: Annotated[int, _setting("Faults",
         "How many clients misbehave.", *_ATTACKABLE, ge=0)] = 0
-    attack: Annotated[Literal["sign-flip", "scale", "flip-labels"], _setting("Faults",
-        "They reverse and enlarge their update, only enlarge it, or learn reversed labels.",
+    attack: Annotated[Literal["sign-flip", "scale", "flip-labels", "false-sums"], _setting("Faults",
+        "They reverse and enlarge their update, only enlarge it, learn reversed labels, or enlarge "
+        "their sums and reverse the classes in them.",
         *_ATTACKABLE, unless("attackers", 0))] = "sign-flip"
     attack_scale: Annotated[float, _setting("Faults",
         "By how much they enlarge it.", *_TAMPERED, gt=0, le=1e12)] = 10.0
     attack_bits: Annotated[str, _setting("Faults",
-        "The bits that they corrupt, such as 0,3. If empty, all.", *_TAMPERED, *_BANK)] = ""
+        "The bits that they corrupt, such as 0,3. If empty, all.",
+        *_TAMPERED, unless("attack", "false-sums"), *_BANK)] = ""
 
+    secure_aggregation: Annotated[Literal["auto", "true", "false"], _setting("Privacy",
+        "Mask what clients send, so that the server sees only totals. auto is true for deployed "
+        "nodes, and false in a simulation.", _FEDERATED)] = "auto"
     dp_epsilon: Annotated[float, _setting("Privacy",
         "Differential privacy for each training record, in all that leaves a client. If 0, none. "
-        "It makes oneshot and 96 features the defaults.", ge=0, le=100)] = 0.0
+        "It makes oneshot the default strategy, or dp-sgd for a model without a closed form.",
+        ge=0, le=100)] = 0.0
     dp_delta: Annotated[float, _setting("Privacy",
         "Its delta, which should be below 1 over the number of records.",
-        unless("dp_epsilon", 0), ge=1e-12, le=1e-3)] = 1e-5
+        _PRIVATE, ge=1e-12, le=1e-3)] = 1e-5
+    dp_noise: Annotated[Literal["shared", "local"], _setting("Privacy",
+        "Under secure aggregation, whether the clients share one noise, or each adds all of it.",
+        _PRIVATE, _MAYBE_MASKED)] = "shared"
+    dp_colluders: Annotated[float, _setting("Privacy",
+        "The share of the clients that may tell the server their part of a shared noise.",
+        _PRIVATE, _MAYBE_MASKED, when("dp_noise", "shared"), ge=0, lt=1)] = 0.1
+    dp_public: Annotated[bool, _setting("Privacy",
+        "Fit the features on the server's validation rows, which count as public. Otherwise that "
+        "takes a part of the budget, and 96 features are the default.", _PRIVATE)] = True
 
     model: Annotated[str, _setting("Model",
         f"kan, {', '.join(MODULES)}, or FILE.py:FUNCTION that takes (shape, outputs) and gives a "
@@ -252,7 +271,7 @@ class Fields(BaseModel):
     start: Annotated[Literal["closed-form", "random"], _setting("Training",
         "The weights before the first step: the least-squares fit, which a single layer has, or "
         "random ones.",
-        _STEPS, *_BANK, when("kan", "bspline", "linear"), when("hidden", ""),
+        _LOCAL_STEPS, *_BANK, when("kan", "bspline", "linear"), when("hidden", ""),
         when("start_from", ""))] = "closed-form"
     start_from: Annotated[str, _setting("Run",
         "A run folder or a model file. Its architecture, features and classes are kept, and steps "
@@ -263,15 +282,15 @@ class Fields(BaseModel):
         "Measure the validation scores and the training loss in every Nth round, and in the last.",
         *_ROUNDS, ge=1, le=1_000_000)] = 1
     local_epochs: Annotated[int, _setting("Training",
-        "Passes of a client over its shard in each round.", *_ROUNDS, when("local_steps", 0),
+        "Passes of a client over its shard in each round.", *_AVERAGING, when("local_steps", 0),
         ge=1, le=10_000)] = 1
     local_steps: Annotated[int, _setting("Training",
         "Optimiser steps of each client in a round, in place of whole passes. If 0, local-epochs.",
-        *_ROUNDS, ge=0, le=1_000_000)] = 0
+        *_AVERAGING, ge=0, le=1_000_000)] = 0
     epochs: Annotated[int, _setting("Training",
         "Passes over the rows.", _ALONE, _STEPS, ge=1, le=1_000_000)] = 30
     batch_size: Annotated[int, _setting("Training",
-        "Rows per step.", _STEPS, ge=1, le=1_000_000)] = 64
+        "Rows per step; under dp-sgd, of all clients together.", _STEPS, ge=1, le=1_000_000)] = 64
     optimizer: Annotated[Literal["auto", "adam", "sgd"], _setting("Training",
         "A client starts it afresh each round. auto is sgd for a single layer of B-splines or "
         "lines, and for a torch module in a federation; else adam.", _STEPS)] = "auto"
@@ -293,48 +312,50 @@ class Fields(BaseModel):
         "Weigh each row inversely to its class's size among all clients' rows.")] = True
     logit_adjustment: Annotated[bool, _setting("Training",
         "In training, add each bit's log-odds among the rows at hand to its logit.",
-        _STEPS)] = False
+        _LOCAL_STEPS)] = False
 
     strategy: Annotated[str, _setting("Server",
         f"One of {', '.join(STRATEGIES)}, or your own as FILE.py:FUNCTION. oneshot is the closed "
-        "form alone, in any mode. fedlc adds --fedlc-tau, and moon --moon-mu and "
+        "form alone, in any mode, and dp-sgd needs dp-epsilon. fedlc adds --fedlc-tau, and moon "
+        "--moon-mu and "
         "--moon-temperature.", either(_FEDERATED, when("strategy", "oneshot")))] = "fedavgm"
     aggregator: Annotated[
         Literal["mean", "median", "trimmed-mean", "krum", "multi-krum", "clipped-mean"],
         _setting("Server", "How each bit's updates are combined. All but mean withstand bad "
-        "clients, and make a random start the default.", *_ROUNDS)] = "mean"
+        "clients, and also bound each client's sums.", _FEDERATED, when("dp_epsilon", 0))] = "mean"
     bad_share: Annotated[float, _setting("Server",
         "The share of bad clients to allow for. It is rounded up to at least one client.",
-        *_ROUNDS, when("aggregator", "trimmed-mean", "krum", "multi-krum"), ge=0, lt=0.5)] = 0.2
+        _FEDERATED, when("dp_epsilon", 0), unless("aggregator", "mean"), ge=0, lt=0.5)] = 0.2
     weighting: Annotated[Literal["per-step", "balance", "examples"], _setting("Server",
         "A client's weight for a bit: its rows per step; those times p (1 - p), with p its share "
         "of ones; or its rows, as in plain FedAvg.",
-        *_ROUNDS, when("aggregator", "mean"), unless("strategy", "fednova"))] = "per-step"
+        *_AVERAGING, when("aggregator", "mean"), unless("strategy", "fednova"))] = "per-step"
     server_momentum: Annotated[float | Literal["auto"], _setting("Server",
         "Momentum on the change that each round makes. auto is 0.9 for fedavgm, fedadam and "
         "fedyogi; less after the closed form, and 0.6 for a torch module under fedavgm. For "
-        "other strategies it is 0.", *_ROUNDS)] = "auto"
+        "other strategies it is 0.", *_AVERAGING)] = "auto"
     server_rate: Annotated[float | Literal["auto"], _setting("Server",
         "The server's step size under fedadam and fedyogi. auto is 0.1; 0.001 after the closed "
         "form, and 0.005 for a torch module.",
-        *_ROUNDS, _strategy("fedadam", "fedyogi"))] = "auto"
+        *_AVERAGING, _strategy("fedadam", "fedyogi"))] = "auto"
     fedopt_form: Annotated[Literal["flower", "paper"], _setting("Server",
         "Whose formulas fedadam and fedyogi follow: Flower's, or those of Reddi et al., which have "
-        "no bias correction.", *_ROUNDS, when("strategy", "fedadam", "fedyogi"))] = "flower"
+        "no bias correction.", *_AVERAGING, when("strategy", "fedadam", "fedyogi"))] = "flower"
     proximal_mu: Annotated[float, _setting("Server",
         "How hard fedprox pulls a client towards the server's model.",
-        *_ROUNDS, _strategy("fedprox"), ge=0, le=1e6)] = 0.01
+        *_AVERAGING, _strategy("fedprox"), ge=0, le=1e6)] = 0.01
     bit_share: Annotated[float, _setting("Server",
         "The share of the bits that a client gets, trains and sends back in a round; at least "
-        "one.", *_ROUNDS, _ECOC, *_BANK, gt=0, le=1)] = 1.0
+        "one.", *_AVERAGING, _ECOC, *_BANK, gt=0, le=1)] = 1.0
     upload: Annotated[Literal["float32", "float16"], _setting("Server",
-        "The type of the numbers in a round's updates.", *_ROUNDS)] = "float32"
+        "The type of the numbers in a round's updates.",
+        *_AVERAGING, unless("secure_aggregation", "true"))] = "float32"
     refine_after: Annotated[str, _setting("Server",
         "The rounds after which the server halves the spline intervals, such as 10,20.",
-        *_ROUNDS, *_BSPLINE, *_BANK)] = ""
+        *_AVERAGING, *_BSPLINE, *_BANK)] = ""
 
     engine: Annotated[Literal["inprocess", "flower"], _setting("Machine",
-        "Threads of this process, or a private Flower SuperLink with Ray.")] = "inprocess"
+        "Threads of this process, or Flower's simulation runtime on a private Ray.")] = "inprocess"
     workers: Annotated[int, _setting("Machine",
         "The most cores to use; 0 for all. It never changes the result.", ge=0)] = 0
     device: Annotated[Literal["auto", "cpu", "cuda"], _setting("Machine",

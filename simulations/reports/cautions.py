@@ -21,6 +21,8 @@ def cautions(result: Mapping[str, Any], rows: str = "test rows") -> list[str]:
                 f"The {split} rows have none of: {', '.join(names)}. So the scores that average "
                 "over the classes could not be measured there."
             )
+    if names := result.get("withheld_classes"):
+        lines.append(f"The nodes had too few rows to train on: {', '.join(names)}.")
     if present := result.get("test_of_present_classes"):
         lines.append(f"Over the classes that have {rows}: {_headline(present)}.")
     for kind, words in _SEEN.items():

@@ -26,8 +26,12 @@ def cost_of(result: Mapping[str, Any]) -> str:
     cost = f"Trained {result['parameters']:,} parameters in {result['train_seconds']:.1f} s"
     if result["bytes_up"]:
         cost += f"; {decimal(result['bytes_up'])} up, {decimal(result['bytes_down'])} down"
+    if result.get("secure_aggregation"):
+        cost += ", under masks"
     if privacy := result.get("privacy"):
         cost += f"; privacy spent: epsilon {privacy['epsilon']:.3f} at delta {privacy['delta']:g}"
+        sharers = privacy.get("noise_sharers", 1)
+        cost += f", with the noise shared among {sharers}" if sharers > 1 else ", with local noise"
     return f"{cost}."
 
 

@@ -10,10 +10,10 @@ from fedkanecoc import npy
 from fedkanecoc.federation import wire
 from fedkanecoc.federation.failures import Cause, Failure
 from fedkanecoc.federation.fallible import Conditions, FallibleFederation
-from fedkanecoc.federation.query import Request, SumQuery
+from fedkanecoc.federation.query import Request
 from fedkanecoc.queries.moments import ClassCounts
 from fedkanecoc.queries.requests import encode_request
-from fedkanecoc.queries.training import ClientUpdate
+from fedkanecoc.queries.training import ClientUpdate, TrainLocally
 from fedkanecoc.tensors import Tensors
 from strategies.flower.messages import exchange_messages, to_arrays
 
@@ -65,7 +65,7 @@ class FlowerFederation(FallibleFederation):
         for client, (config, tensors) in packets.items():
             content = RecordDict({name: arrays(group) for name, group in tensors.items()})
             content[wire.CONFIG] = ConfigRecord({**self.config, **config})
-            kind = wire.SUM if isinstance(requests[client].query, SumQuery) else wire.TRAIN
+            kind = wire.TRAIN if isinstance(requests[client].query, TrainLocally) else wire.SUM
             messages[client] = Message(content, self.nodes[client], kind)
         return messages
 

@@ -6,12 +6,13 @@ from fedkanecoc.errors import RunError
 from fedkanecoc.federation.client import Client
 from fedkanecoc.federation.shard import Shard
 from fedkanecoc.federation.store import Store
-from fedkanecoc.privacy.budget import budget_for
+from fedkanecoc.privacy.accounting import budget_for
+from fedkanecoc.privacy.budget import Allowance, Budget
 from fedkanecoc.queries.private import (
-    PRIVATE_QUERIES,
     NoisyClassCounts,
     NoisyGram,
     NoisySums,
+    PrivateQuery,
 )
 from fedkanecoc.queries.requests import QUERIES
 from simulations.configuration import resolve
@@ -19,10 +20,12 @@ from tests.helpers import replies_sent, rng, simulate, small_model, small_rows
 from tests.tables import boosting_score, wild_table, write_table
 
 BUDGET = budget_for(2, 1e-5)
+EXACT = [name for name, kind in QUERIES.items() if not issubclass(kind, PrivateQuery)]
+EXACT = [name for name in EXACT if name not in ("Introduce", "Unmask")]
 
 
 def ask(folder, query):
-    client = Client(0, Shard(*small_rows()), store=Store(folder), privacy_budget=BUDGET)
+    client = Client(0, Shard(*small_rows()), store=Store(folder), budget=Budget(Allowance(2, 1e-5)))
     return client.answer(query, small_model(hidden=()))
 
 
@@ -31,11 +34,10 @@ def test_an_answer_has_the_noise_that_was_paid_for_and_a_repeat_is_paid_again(tm
         reply = ask(tmp_path, NoisyGram(torch.zeros(96, 96), budget_share=0.5))
         noise = reply.sums["directions"]
         assert float(noise.std()) == pytest.approx((2 / (cost * BUDGET)) ** 0.5, rel=0.04)
-        assert float(reply.spent) == pytest.approx(spent * BUDGET)
-        assert float((tmp_path / "privacy.txt").read_text()) == reply.spent
+        assert float((tmp_path / "privacy.txt").read_text()) == pytest.approx(spent * BUDGET)
 
 
-@pytest.mark.parametrize("name", [n for n, kind in QUERIES.items() if kind not in PRIVATE_QUERIES])
+@pytest.mark.parametrize("name", EXACT)
 def test_a_private_client_answers_nothing_else(tmp_path, name):
     with pytest.raises(RunError, match="only with noisy sums"):
         ask(tmp_path, object.__new__(QUERIES[name]))
@@ -92,7 +94,7 @@ def test_delta_alone_is_refused():
         {"mode": "local"},
         {"preset": "paper-fedavg"},
         {"dataset": "nodes"},
-        {"model": "cnn"},
+        {"model": "cnn", "strategy": "fedavg"},
     ],
     ids=str,
 )

@@ -10,7 +10,8 @@ from scipy.stats import kstest
 
 from fedkanecoc.errors import RunError
 from fedkanecoc.federation.shard import Shard
-from fedkanecoc.privacy.budget import budget_for, epsilon_of, spend
+from fedkanecoc.privacy.accounting import epsilon_of
+from fedkanecoc.privacy.budget import Allowance, Budget
 from fedkanecoc.privacy.noise import with_noise
 from fedkanecoc.queries import private
 from tests.helpers import fitted, rng, small_model, small_rows
@@ -33,7 +34,7 @@ def moved(question, model, given, one, other):
 
 @pytest.mark.parametrize(
     ("kind", "question"),
-    [(k, q) for k in MODELS for q in private.PRIVATE_QUERIES if (k, q) not in NOT_ASKED],
+    [(k, q) for k in MODELS for q in private.OF_ALL_ROWS if (k, q) not in NOT_ASKED],
 )
 @given(st.integers(0, 999), st.sampled_from([0, 1e-300, 1e-3, 1, 1e300, np.inf, np.nan]))
 def test_one_record_moves_no_answer_past_its_sensitivity(kind, question, seed, scale):
@@ -98,11 +99,12 @@ def test_the_noise_is_gaussian_of_the_stated_size_and_follows_no_seed():
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("epsilon", [1, 8])
 def test_a_numerical_accountant_agrees_on_what_a_series_of_answers_spends(tmp_path, epsilon):
-    accountant = PRVAccountant()
+    accountant, budget, spent = PRVAccountant(), Budget(Allowance(epsilon, 1e-5)), 0
     for share in (0.2, 0.5, 1):
-        cost, spent = spend(tmp_path / "ledger", budget_for(epsilon, 1e-5), share)
+        cost = budget.spend(tmp_path, share)
+        spent += cost
         accountant.step(noise_multiplier=cost**-0.5, sample_rate=1)
         assert accountant.get_epsilon(1e-5) == pytest.approx(epsilon_of(spent, 1e-5), abs=0.02)
     assert epsilon - 1e-6 < epsilon_of(spent, 1e-5) <= epsilon
     with pytest.raises(RunError, match="used up"):
-        spend(tmp_path / "ledger", budget_for(epsilon, 1e-5), 0.1)
+        budget.spend(tmp_path, 0.1)

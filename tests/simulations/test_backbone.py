@@ -17,7 +17,7 @@ from fedkanecoc.features.cache import cached
 from fedkanecoc.models.export import Predictor, onnx_bytes
 from simulations.api import Run
 from tests.helpers import call, evaluated, rng, simulate, write_images
-from tests.simulations.test_deployment import serve
+from tests.simulations.test_deployment import PAIR, serve
 
 IMAGES = rng().integers(256, size=(5, 32, 32, 3), dtype=np.uint8)
 
@@ -142,7 +142,7 @@ def test_deployed_nodes_load_their_own_copies(tmp_path):
     values = write_backbone(tmp_path / "net") | {"image_size": 12, "feature_count": 10}
     shutil.copytree(tmp_path / "net", tmp_path / "copy")
     files = [write_images(tmp_path / name)["dataset"] for name in "ab"]
-    folder = serve(files, tmp_path, {"backbone": str(tmp_path / "copy")}, **values)
+    folder = serve(files, tmp_path, PAIR | {"backbone": str(tmp_path / "copy")}, **values)
     assert folder.result()["test"]["accuracy"] == 1
 
 

@@ -11,7 +11,7 @@ from fedkanecoc.estimator import ECOCKANClassifier
 from fedkanecoc.models.export import Predictor, onnx_bytes
 from simulations import api
 from tests.helpers import call, evaluated, simulate
-from tests.simulations.test_deployment import serve
+from tests.simulations.test_deployment import PAIR, serve
 from tests.tables import clinic_table
 
 
@@ -88,7 +88,7 @@ def test_deployed_nodes_with_other_columns_and_categories(tmp_path, server_has_d
     config = (
         {"dataset": str(saved(clinic_table(), tmp_path / "own.csv"))} if server_has_data else {}
     )
-    nodes = [{"name": "north"}, {"name": "south"}]
+    nodes = [PAIR | {"name": name, "single-replies": "scores"} for name in ("north", "south")]
     run = api.Run(serve(files, tmp_path, nodes, personalize="true", **config).path)
 
     assert run.model.spec.types[1].categories == ("annex", "east", "Süd", "Ärztehaus")

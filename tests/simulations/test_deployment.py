@@ -2,6 +2,7 @@
 
 import json
 import time
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -22,6 +23,8 @@ from simulations.reports.log import LogReporter
 from simulations.run_folder import RunFolder
 from tests.helpers import ROOT, run_server_app, write_images, write_manual_strategy, write_medmnist
 
+PAIR = {"min-nodes": 2}
+
 
 def serve(files, state, node=None, **config):
     """The ServerApp, with a node for each file."""
@@ -32,13 +35,13 @@ def serve(files, state, node=None, **config):
         config = {name.replace("_", "-"): value for name, value in config.items()}
         config = {"device": "cpu", "rounds": 2, "out": str(state / "run")} | config
         run_server_app(grid, config)
-    return RunFolder(state / "run")
+    return RunFolder(Path(config["out"]))
 
 
 def test_a_server_without_data_scores_on_the_nodes_held_out_rows(tmp_path):
     files = write_wine_tables(tmp_path, 3)
     pd.read_csv(files[0]).query("label == 2").iloc[:, ::-1].to_csv(files[0], index=False)
-    folder = serve(files, tmp_path, dropout=0.3)
+    folder = serve(files, tmp_path, PAIR, dropout=0.3)
     model = load_model(folder.path / "model.safetensors")
     held = [
         load_dataset(Settings.parse({"dataset": str(f)}), model.spec.schema).test for f in files
@@ -54,7 +57,7 @@ def test_a_server_without_data_scores_on_the_nodes_held_out_rows(tmp_path):
 def test_nodes_with_different_classes_of_images(tmp_path):
     write_images(tmp_path / "a", classes=("dark", "light"))
     write_images(tmp_path / "b", classes=("Dark",))
-    folder = serve([tmp_path / "a", tmp_path / "b"], tmp_path, feature_count=20, image_size=12)
+    folder = serve([tmp_path / "a", tmp_path / "b"], tmp_path, PAIR, image_size=12)
     assert folder.result()["test"]["accuracy"] == 1
 
 
@@ -66,7 +69,8 @@ def test_each_node_crops_its_own_images(tmp_path):
     write_images(tmp_path / "b")
     write_images(tmp_path / "c", save=lambda picture, path: picture.resize((48, 48)).save(path))
     values = {"features": "pixels", "image_size": 12, "strategy": "oneshot"}
-    federations = {"a": [{"crop": 12}, {}], "b": [{}, {}]}
+    bare = PAIR | {"rows-per-unknown": 0}
+    federations = {"a": [bare | {"crop": 12}, bare], "b": [bare, bare]}
     runs = [
         serve([tmp_path / name, tmp_path / "c"], tmp_path / f"run-{name}", nodes, **values)
         for name, nodes in federations.items()
@@ -81,7 +85,7 @@ def test_nodes_with_their_own_label_column_and_identifiers(tmp_path):
         files[0], index=False
     )
     second.assign(case=second["label"] % 2).to_csv(files[1], index=False)
-    result = serve(files, tmp_path, [{"label-column": "kind"}, {}]).result()
+    result = serve(files, tmp_path, [PAIR | {"label-column": "kind"}, PAIR]).result()
     assert result["left_out_columns"] == {"case": "it is a running number"}
     assert result["test"]["accuracy"] > 0.85
 
@@ -106,7 +110,7 @@ def test_a_node_that_is_restarting_is_waited_for_up_to_the_timeout(
 
 
 def test_a_private_deployment_keeps_its_ledgers_on_the_nodes(tmp_path):
-    own, *files = write_wine_tables(tmp_path, 3)
+    own, *files = write_wine_tables(tmp_path, 4)
     with pytest.raises(RunError, match="needs a dataset of its own"):
         serve(files, tmp_path, dp_epsilon=8)
     with pytest.raises(RunError, match="only in runs with a dp-epsilon of at most 8"):
@@ -114,7 +118,7 @@ def test_a_private_deployment_keeps_its_ledgers_on_the_nodes(tmp_path):
     assert (
         serve(files, tmp_path, dp_epsilon=8, dataset=str(own)).result()["privacy"]["epsilon"] <= 8
     )
-    assert len(list(tmp_path.glob("node-*/*/privacy.txt"))) == 2
+    assert len(list(tmp_path.glob("node-*/*/privacy.txt"))) == 3
 
 
 def test_what_is_wrong_with_a_nodes_file_stays_on_the_node(tmp_path, caplog):
@@ -126,7 +130,8 @@ def test_what_is_wrong_with_a_nodes_file_stays_on_the_node(tmp_path, caplog):
 
 
 def test_a_deployment_resumes_but_not_on_changed_data(tmp_path, monkeypatch):
-    files, values = write_wine_tables(tmp_path, 2), {"strategy": "scaffold", "rounds": 4}
+    files, values = write_wine_tables(tmp_path, 3), {"strategy": "scaffold", "rounds": 4}
+    values["evaluate_every"] = 1
     whole = serve(files, tmp_path / "whole", **values).result()
     with monkeypatch.context() as patch:
         patch.setattr(LogReporter, "step", lambda _, unit, done, *__: 1 / (done - 2))
@@ -142,7 +147,7 @@ def test_a_deployment_resumes_but_not_on_changed_data(tmp_path, monkeypatch):
 
 
 def test_a_node_loads_the_servers_choice_of_code_only_if_its_owner_allows_it(tmp_path):
-    files, own = write_wine_tables(tmp_path, 2), f"{write_manual_strategy(tmp_path)}:fedadagrad"
+    files, own = write_wine_tables(tmp_path, 3), f"{write_manual_strategy(tmp_path)}:fedadagrad"
     with pytest.raises(RunError, match="only with allow-code=true"):
         serve(files, tmp_path / "a", strategy=own)
     assert serve(files, tmp_path / "b", {"allow-code": True}, strategy=own).finished
@@ -150,16 +155,16 @@ def test_a_node_loads_the_servers_choice_of_code_only_if_its_owner_allows_it(tmp
 
 
 @pytest.mark.ray
-def test_two_rounds_over_tls_with_authenticated_nodes_and_a_stranger(tmp_path):
-    for name, rows in {"server": 16, "a": 40, "b": 24}.items():
+def test_a_masked_round_over_tls_with_authenticated_nodes_and_a_stranger(tmp_path):
+    for name, rows in {"server": 16, "a": 40, "b": 24, "c": 16}.items():
         (tmp_path / name).mkdir()
         write_medmnist(tmp_path / name, rows)
-    config = {"preset": "paper-fedavg", "rounds": 2, "clients": 2, "device": "cpu"}
+    config = {"preset": "paper-fedavg", "rounds": 1, "clients": 3, "device": "cpu"}
     config |= {"kan": "linear", "dataset": str(tmp_path / "server/bloodmnist.npz")}
-    files = [tmp_path / name / "bloodmnist.npz" for name in "ab"]
+    files = [tmp_path / name / "bloodmnist.npz" for name in "abc"]
     with loopback_federation() as federation:
         stranger = federation.add_node("stranger", files[0], register=False)
-        for name, file in zip("ab", files, strict=True):
+        for name, file in zip("abc", files, strict=True):
             federation.add_node(name, file)
         text = " ".join(
             f"{k}={json.dumps(v)}" for k, v in (config | {"out": str(tmp_path / "run")}).items()
@@ -170,5 +175,6 @@ def test_two_rounds_over_tls_with_authenticated_nodes_and_a_stranger(tmp_path):
         assert stranger.poll() is not None
         assert "Failed to activate SuperNode" in federation.log_of("stranger").read_text()
     folder = RunFolder(tmp_path / "run")
-    assert folder.history()["clients"] == [2, 2]
+    assert folder.history()["clients"] == [3]
+    assert folder.result()["secure_aggregation"]
     assert not folder.result()["failures"]

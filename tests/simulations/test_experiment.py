@@ -157,7 +157,7 @@ def test_a_failed_client_is_named_and_the_run_goes_on(tmp_path, monkeypatch):
     folder = simulate(tmp_path, reporter=reporter)
     assert reporter.notes[0] == "Round 0: client 2 failed: disk on fire <b>"
     assert [(f["round"], f["client"]) for f in folder.result()["failures"]] == [
-        (r, 2) for r in (0, 0, 0, 1, 2, 0)
+        (r, 2) for r in (0, 0, 0, 0, 1, 2)
     ]
     assert "disk on fire &lt;b&gt;" in (tmp_path / "report.html").read_text()
 

@@ -160,7 +160,7 @@ def test_it_learns_from_skewed_clients_under_both_heads(tmp_path, model, head):
 @pytest.mark.parametrize(
     "values",
     [
-        *({"strategy": name} for name in STRATEGIES if name != "oneshot"),
+        *({"strategy": name} for name in STRATEGIES if name not in ("oneshot", "dp-sgd")),
         *({"aggregator": name, "attackers": 1} for name in ("median", "krum", "clipped-mean")),
         {"weighting": "balance", "logit-adjustment": True, "upload": "float16", "head": "ecoc"},
         {"mode": "local"},

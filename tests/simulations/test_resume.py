@@ -123,7 +123,7 @@ def test_a_resumed_private_run_asks_only_the_lost_question_again(tmp_path, monke
 
     monkeypatch.setattr(InProcessFederation, "total", lose_one)
     with pytest.raises(KeyboardInterrupt):
-        simulate(tmp_path, {"dp-epsilon": 3})
+        simulate(tmp_path, {"dp-epsilon": 3, "dp-public": False})
     assert 2.999 < resume(tmp_path, quiet=True).result["privacy"]["epsilon"] <= 3
     assert len(answers) == 13 + 1
     first, again = (answer.variance for answer in answers[lost - 1 : lost + 1])

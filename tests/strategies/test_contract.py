@@ -9,10 +9,12 @@ import torch
 
 from fedkanecoc.errors import RunError
 from fedkanecoc.models.files import load_model
-from fedkanecoc.settings.fields import STRATEGIES
+from fedkanecoc.settings.fields import STRATEGIES as ALL_STRATEGIES
 from tests.helpers import failing, simulate, write_manual_strategy
 
 SKEWED = {"partition": "classes", "clients": 5, "start": "random", "batch-size": 32}
+
+STRATEGIES = [name for name in ALL_STRATEGIES if name != "dp-sgd"]  # which never repeats
 
 
 @pytest.fixture(params=[*STRATEGIES, "mine:fedadagrad"])

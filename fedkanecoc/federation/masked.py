@@ -1,0 +1,196 @@
+"""The server's part in masked sums. It sees a total, and no single client's share of it."""
+
+import secrets
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from fedkanecoc.errors import RunError
+from fedkanecoc.federation import wire
+from fedkanecoc.federation.base import Federation, Wrapper
+from fedkanecoc.federation.failures import ClientLost, Failure
+from fedkanecoc.federation.fallible import FallibleFederation
+from fedkanecoc.federation.masked_queries import (
+    Introduce,
+    Introduction,
+    Masked,
+    MaskedSums,
+    Terms,
+    Unmask,
+    as_tensor,
+)
+from fedkanecoc.federation.query import Request, Summable, SumQuery, Sums, Total
+from fedkanecoc.federation.store import Store
+from fedkanecoc.models.model import Model
+from fedkanecoc.privacy import fixed_point, masking
+from fedkanecoc.privacy.cohort import reach_for
+from fedkanecoc.privacy.disclosure import Question
+from fedkanecoc.shares import count_outages
+
+_GIVERS = "givers-of-products"
+
+
+class MaskedFederation(Wrapper):
+    """Masks every total. `each` still asks for single replies, which a deployed node may refuse.
+
+    Args:
+        federation: Whom to ask.
+        is_sparse: Whether many clients exchange masks with only their neighbours.
+        store: Keeps who has given products of rows, for a resumed run.
+    """
+
+    federation: FallibleFederation
+
+    def __init__(
+        self, federation: FallibleFederation, is_sparse: bool = True, store: Store | None = None
+    ) -> None:
+        super().__init__(federation)
+        self.is_masked, self.is_sparse, self.store = True, is_sparse, store or Store()
+        self.without_classes: tuple[int, ...] = ()  # whose training rows no later total has
+        self._introductions: dict[int, Introduction] = {}
+        self._counts: dict[str, tuple[Sums, list[int]]] = {}
+
+    def introductions(self, model: Model) -> dict[int, Introduction]:
+        """By client. One that fails to give its own takes no part in the run."""
+        if not self._introductions:
+            requests = dict.fromkeys(range(self.size), Request(Introduce(), model))
+            self._introductions = dict(self.each(requests))
+        return self._introductions
+
+    def shows_single_scores(self) -> bool:
+        """All must agree, or the scores of the last would be the total less the others'."""
+        return all(client.shares_scores for client in self._introductions.values())
+
+    def total(self, query: SumQuery[Total], model: Model) -> Total:
+        return Federation.total(self, query, model)
+
+    def add_up(
+        self, requests: Mapping[int, Request], server_round: int = 0
+    ) -> tuple[Any, list[int]]:
+        query, model = next(iter(requests.values()))
+        assert isinstance(query, Summable)
+        known = self.introductions(model)
+        asked = self._givers_of_products() if query.unknowns(model) else []
+        keys = {c: known[c].key.numpy().tobytes() for c in asked or requests if c in known}
+        clients = sorted(keys, key=keys.__getitem__)  # by their places in the cohort
+        terms = Terms(
+            as_tensor([keys[client] for client in clients]),
+            self._reach(len(clients), server_round),
+            secrets.token_hex(16),
+            self.without_classes,
+        )
+        question = terms.question(query, model)
+        # Clients refuse a question that is asked again after one of them has left.
+        if question.digest in self._counts:
+            return self._counts[question.digest]
+
+        try:
+            answer = self._masked_total(requests, clients, terms, question, server_round)
+        except _NotUnmasked as cause:
+            raise RunError(f"Round {server_round} has no total: {cause}.") from None
+        if question.content == "counts":
+            self._counts[question.digest] = answer
+        return answer
+
+    def _masked_total(
+        self,
+        requests: Mapping[int, Request],
+        clients: list[int],
+        terms: Terms,
+        question: Question,
+        server_round: int,
+    ) -> tuple[Sums, list[int]]:
+        query, model = requests[clients[0]]
+        assert isinstance(query, Summable)
+        summands, cohort = query.no_summands(model), terms.cohort()
+        like = MaskedSums.shaped_for(summands, cohort, len(model.spec.class_names))
+        masked = {c: Request(Masked(requests[c].query, terms), model) for c in sorted(clients)}  # type: ignore[arg-type]
+        places = {client: place for place, client in enumerate(clients)}
+
+        words = np.zeros(len(like.words) // fixed_point.WORD_BYTES, np.uint64)
+        notes = {}  # by the sender's place
+        for client, reply in self.each(masked, server_round, like):
+            words += fixed_point.unpack(reply.words.numpy())
+            notes[places[client]] = reply.notes.numpy()
+        if not all(cohort.has_enough(place, notes) for place in notes):
+            raise _NotUnmasked(
+                f"only {len(notes)} of {len(clients)} clients answered, and masks come off only "
+                "if more than half do"
+            )
+
+        contributors = sorted(clients[place] for place in notes)
+        if question.unknowns:
+            self._keep_givers_of_products(contributors)
+
+        self._unmask(words, notes, clients, terms, question, model)
+        total = summands.converted(lambda tensor: tensor.to("cpu", torch.float64, copy=True))
+        tensors = wire.tensors_in(total)
+        for name, tensor in fixed_point.decode(words, wire.tensors_in(summands)).items():
+            tensors[name].copy_(tensor)
+        try:
+            total.check()
+        except RunError as error:
+            raise _NotUnmasked(f"a client has sent false sums, since {error}") from None
+        return total, contributors
+
+    def _unmask(
+        self,
+        words: np.ndarray,
+        notes: Mapping[int, np.ndarray],
+        clients: list[int],
+        terms: Terms,
+        question: Question,
+        model: Model,
+    ) -> None:
+        cohort = terms.cohort()
+        has_contributed = torch.tensor([place in notes for place in range(len(clients))])
+        left = {place: len(masking.masks_left(cohort, place, notes)) for place in notes}
+        requests = {}
+        for holder in notes:
+            senders = [sender for sender in cohort.circle(holder) if sender in notes]
+            own = np.stack([notes[s][cohort.place_in_circle(holder, of=s)] for s in senders])
+            query = Unmask(
+                *(terms.keys, terms.reach, terms.nonce, question, has_contributed),
+                notes=torch.from_numpy(own),
+                expected=sum(left[sender] for sender in senders),
+            )
+            requests[clients[holder]] = Request(query, model)
+
+        outcomes, revealed, reasons = self.federation.follow_up(requests), {}, []
+        for holder in notes:
+            outcome = outcomes[clients[holder]]
+            if isinstance(outcome, Failure):
+                reasons.append(f"Client {clients[holder]}: {outcome.reason}")
+            else:
+                revealed[holder] = outcome.shares.numpy().view("<u2")
+        try:
+            masking.unmask(words, cohort, notes, revealed)
+        except RunError as error:
+            raise _NotUnmasked(f"{error}. {reasons[0]}") from None
+
+    def _givers_of_products(self) -> list[int]:
+        """Clients unmask products of rows for only one set of contributors."""
+        stored = self.store.read(_GIVERS)
+        return stored["clients"].tolist() if stored else []
+
+    def _keep_givers_of_products(self, contributors: list[int]) -> None:
+        if lost := set(self._givers_of_products()) - set(contributors):
+            raise ClientLost(
+                f"Client {min(lost)} was lost between two Gram matrices, and their difference "
+                "would give its rows away. Resume once it is back, or start a run without it."
+            )
+        self.store.write(_GIVERS, {"clients": torch.tensor(contributors)})
+
+    def _reach(self, clients: int, server_round: int) -> int:
+        if not self.is_sparse:
+            return clients // 2
+        outages = self.federation.conditions.outages
+        if not (outages and server_round):  # outside the rounds, those that drop out are waited for
+            return reach_for(clients, 0)
+        return reach_for(clients, count_outages(clients, outages.dropout, outages.stragglers)[1])
+
+
+class _NotUnmasked(Exception):
+    pass
