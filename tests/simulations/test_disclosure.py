@@ -17,7 +17,7 @@ from fedkanecoc.queries.normal_equations import NormalEquations
 from simulations import experiment
 from strategies.flower.federation import FlowerFederation
 from tests import attacks
-from tests.helpers import call, rng
+from tests.helpers import call, rng, write_medmnist
 from tests.simulations.test_deployment import serve
 
 SITES = (50, 150, 250)
@@ -202,3 +202,14 @@ def test_an_owner_says_how_far_to_trust_the_others_noise(tmp_path, node, reason)
 def test_a_mistake_in_a_node_config_stops_the_node(values, reason):
     with pytest.raises(RunError, match=reason):
         NodeConfig.parse({"data": "/data"} | values)
+
+
+def test_a_node_does_not_look_where_the_server_says(tmp_path, monkeypatch):
+    for name, rows in {"own": 48, "servers": 80}.items():
+        (tmp_path / name).mkdir()
+        write_medmnist(tmp_path / name, rows)
+    monkeypatch.setenv("FEDKANECOC_DATA_DIR", str(tmp_path / "own"))
+    run = serve(
+        ["bloodmnist"] * 3, tmp_path, data_dir=str(tmp_path / "servers"), strategy="oneshot"
+    )
+    assert np.sum(run.analysis()["confusion"]) == 3 * 48
