@@ -163,7 +163,7 @@ class DeployedNode:
         if not self.settings.dp_epsilon:
             return None
         of_run = Allowance(self.settings.dp_epsilon, self.settings.dp_delta)
-        return Budget(of_run, self.config.lifetime_allowance, self.config.dp_noise == "shared")
+        return Budget(of_run, self.config.lifetime_allowance)
 
     def _guard(self, party: Party) -> Guard:
         pinned = self.config.pinned_keys()

@@ -78,7 +78,11 @@ class NodeConfig(BaseModel):
 
     @property
     def policy(self) -> Policy:
-        return Policy(self.min_nodes, self.min_rows, self.rows_per_unknown, self.dp_colluders)
+        """Without pinned peers the server could invent those who are to add the rest of the noise,
+        so a node with a limit of its own then trusts none."""
+        trusts_none = self.dp_noise == "local" or (self.dp_epsilon and not self.peers)
+        colluders = 1 if trusts_none else self.dp_colluders
+        return Policy(self.min_nodes, self.min_rows, self.rows_per_unknown, colluders)
 
     @property
     def lifetime_allowance(self) -> Allowance | None:

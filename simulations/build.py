@@ -29,7 +29,6 @@ from fedkanecoc.federation.store import Store
 from fedkanecoc.fitting.bounded_sums import BoundedSums
 from fedkanecoc.fitting.start import Start
 from fedkanecoc.models.model import Model
-from fedkanecoc.models.spec import ModelSpec
 from fedkanecoc.privacy.budget import Allowance
 from fedkanecoc.queries.moments import MeasureTraits
 from fedkanecoc.queries.normal_equations import SumNormalEquations
@@ -110,14 +109,15 @@ def with_protections(
     return MaskedFederation(federation)
 
 
-def noise_sharers(settings: Settings, federation: Federation) -> int:
+def noise_sharers(settings: Settings, federation: Federation, model: Model) -> int:
     """The fewest clients that a total can have, less those that may collude."""
-    if not federation.is_masked or settings.dp_noise == "local":
+    if not isinstance(federation, MaskedFederation) or settings.dp_noise == "local":
         return 1
     clients = federation.size
     absent = settings.without_unused().outages(clients)[1] if settings.strategy == "dp-sgd" else 0
     fewest = max(count_share(clients - absent, settings.quorum), clients // 2 + 1)
-    return max(1, fewest - count_share(clients, settings.dp_colluders))
+    colluders = max(settings.dp_colluders, federation.policy(model).dp_colluders)
+    return max(1, fewest - count_share(clients, colluders))
 
 
 def with_kept_sums(
@@ -145,13 +145,14 @@ def with_kept_sums(
 
 def make_algorithm(
     settings: Settings,
-    spec: ModelSpec,
+    model: Model,
     study: Study | None,
     federation: Federation,
     on_start: Callable[[Model, Start], None],
     save: Callable[[Tensors], None],
 ) -> Algorithm[Any]:
     """`on_start` sees each model before its first step. `save` takes a checkpoint within a step."""
+    spec = model.spec
     if settings.mode == "centralized":
         return make_centralized(settings, spec, on_start=on_start)
     if settings.mode == "local":
@@ -171,7 +172,7 @@ def make_algorithm(
         val, cores = study.dataset.val, usable_cores(settings)
         privacy = Privacy(
             Allowance(settings.dp_epsilon, settings.dp_delta),
-            noise_sharers(settings, federation),
+            noise_sharers(settings, federation, model),
             PooledRows(val.examples, val.labels, cores) if settings.dp_public else None,
             settings.balance_classes,
             settings.seed,

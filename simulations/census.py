@@ -10,7 +10,7 @@ from fedkanecoc.errors import RunError
 from fedkanecoc.factory import make_model
 from fedkanecoc.federation.masked import MaskedFederation
 from fedkanecoc.models.model import Model
-from fedkanecoc.privacy.disclosure import Policy, rare_classes, strictest
+from fedkanecoc.privacy.disclosure import Policy, count_outcomes, rare_classes
 from fedkanecoc.queries.moments import CountClasses
 from fedkanecoc.settings import Settings
 from fedkanecoc.shares import sample_size
@@ -27,12 +27,12 @@ def fit_to_the_nodes_rules(
     note: Callable[[str], None],
 ) -> Model:
     """Tell the federation which classes to leave out. Gives the model, or a smaller one."""
-    policy, counts, rows = _census(model, federation, folder)
+    policy, outcomes, rows = _census(model, federation, folder)
     if (
         sampled := sample_size(federation.size, settings.without_unused().participation)
     ) < policy.min_nodes:
         raise RunError(f"participation: the nodes' min-nodes is {policy.min_nodes}, not {sampled}.")
-    rare, spec = rare_classes(counts, policy), model.spec
+    rare, counts, spec = rare_classes(outcomes, policy), outcomes[0], model.spec
     if not spec.is_multi_label:
         rows -= int(counts[rare].sum())
         if (counts >= max(policy.min_rows, 1)).sum() < 2:
@@ -71,10 +71,10 @@ def fit_to_the_nodes_rules(
 def _census(
     model: Model, federation: MaskedFederation, folder: RunFolder
 ) -> tuple[Policy, np.ndarray, int]:
-    """The strictest policy, and the rows by class and in all. A resumed run keeps the first."""
+    """The strictest policy, the `count_outcomes`, and the rows. A resumed run keeps the first."""
     path = folder.state / "census.json"
     if not path.exists():
-        policy = strictest([node.policy for node in federation.introductions(model).values()])
+        policy = federation.policy(model)
         if federation.size < policy.min_nodes:
             raise RunError(
                 f"A total of {federation.size} nodes would say too much about each, and their "
@@ -82,6 +82,7 @@ def _census(
             )
         total = federation.total(CountClasses(with_maps=False), model)
         rows = total.known.max() if model.spec.is_multi_label else total.counts.sum()
-        write_whole(path, json.dumps([policy, total.counts.tolist(), int(rows)]).encode())
-    policy, counts, rows = json.loads(path.read_text())
-    return Policy(*policy), np.array(counts), rows
+        outcomes = count_outcomes(total.counts.numpy(), total.known.numpy())
+        write_whole(path, json.dumps([policy, outcomes.tolist(), int(rows)]).encode())
+    policy, outcomes, rows = json.loads(path.read_text())
+    return Policy(*policy), np.array(outcomes), rows

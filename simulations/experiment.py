@@ -101,7 +101,7 @@ class _Experiment:
         for caution in self.model.cautions():
             reporter.note(caution)
         self.algorithm: Algorithm[Any] = make_algorithm(
-            settings, self.model.spec, inputs.study, self.federation, self._on_start, self._save
+            settings, self.model, inputs.study, self.federation, self._on_start, self._save
         )
         self.evaluator = (
             CentralEvaluator(inputs.study, settings)
@@ -162,14 +162,14 @@ class _Experiment:
         """For the result: what has kept the rows from the server."""
         settings, federation = self.settings, self.federation
         found: Metrics = {"secure_aggregation": federation.is_masked}
-        if isinstance(federation, MaskedFederation) and federation.without_classes:
+        if federation.without_classes:
             names = state.model.spec.class_names
             found["withheld_classes"] = [names[number] for number in federation.without_classes]
         if settings.dp_epsilon:
             found["privacy"] = {
                 "epsilon": state.epsilon,
                 "delta": settings.dp_delta,
-                "noise_sharers": noise_sharers(settings, federation),
+                "noise_sharers": noise_sharers(settings, federation, state.model),
             }
         return found
 

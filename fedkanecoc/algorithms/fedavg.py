@@ -87,12 +87,14 @@ class FedAvg(Algorithm[FedAvgState]):
         )
 
     def step(self, state: FedAvgState, federation: Federation) -> tuple[FedAvgState, Metrics]:
-        requests, server_round = self.requests(state), state.done + 1
+        requests, server_round = self.requests(state, federation.without_classes), state.done + 1
         if federation.is_masked and not self.needs_single_updates:
             return self._aggregate_total(state, *federation.add_up(requests, server_round))
         return self.aggregate(state, requests, federation.each(requests, server_round))
 
-    def requests(self, state: FedAvgState) -> dict[int, Request]:
+    def requests(
+        self, state: FedAvgState, without_classes: tuple[int, ...] = ()
+    ) -> dict[int, Request]:
         """Sample the next round's clients, and say what each is to train."""
         model, server_round, parts = state.model, state.done + 1, self.parts
         blocks, known_examples = model.spec.blocks, state.examples.tolist()
@@ -130,6 +132,7 @@ class FedAvg(Algorithm[FedAvgState]):
                 checkpointed_rounds=state.memories.checkpointed_rounds(client),
                 mean_memory=mean,
                 sums_change_per_step=parts.aggregator is NormalizedMean,
+                without_classes=without_classes,
             )
             requests[client] = Request(query, selected)
         return requests

@@ -12,6 +12,7 @@ class Federation:
     size: int  # clients, numbered from 0
     is_masked = False  # whether `add_up` shows the server no single reply
     most_unknowns: float = inf  # that products of rows may have, or the clients would refuse
+    without_classes: tuple[int, ...] = ()  # whose training rows the clients are to leave out
 
     def each(
         self,

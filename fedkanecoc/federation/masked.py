@@ -26,10 +26,10 @@ from fedkanecoc.federation.store import Store
 from fedkanecoc.models.model import Model
 from fedkanecoc.privacy import fixed_point, masking
 from fedkanecoc.privacy.cohort import reach_for
-from fedkanecoc.privacy.disclosure import Question
+from fedkanecoc.privacy.disclosure import Policy, Question, strictest
 from fedkanecoc.shares import count_outages
 
-_GIVERS = "givers-of-products"
+_KEYS, _PRODUCTS = "keys", "products"  # in the store
 
 
 class MaskedFederation(Wrapper):
@@ -38,7 +38,7 @@ class MaskedFederation(Wrapper):
     Args:
         federation: Whom to ask.
         is_sparse: Whether many clients exchange masks with only their neighbours.
-        store: Keeps who has given products of rows, for a resumed run.
+        store: Keeps the clients' keys and each total's contributors, for a resumed run.
     """
 
     federation: FallibleFederation
@@ -48,8 +48,8 @@ class MaskedFederation(Wrapper):
     ) -> None:
         super().__init__(federation)
         self.is_masked, self.is_sparse, self.store = True, is_sparse, store or Store()
-        self.without_classes: tuple[int, ...] = ()  # whose training rows no later total has
         self._introductions: dict[int, Introduction] = {}
+        self._contributors = 0  # to the last total
         self._counts: dict[str, tuple[Sums, list[int]]] = {}
 
     def introductions(self, model: Model) -> dict[int, Introduction]:
@@ -59,9 +59,15 @@ class MaskedFederation(Wrapper):
             self._introductions = dict(self.each(requests))
         return self._introductions
 
+    def policy(self, model: Model) -> Policy:
+        return strictest([client.policy for client in self.introductions(model).values()])
+
     def shows_single_scores(self) -> bool:
         """All must agree, or the scores of the last would be the total less the others'."""
         return all(client.shares_scores for client in self._introductions.values())
+
+    def attendance(self) -> dict[str, int]:
+        return {"clients": self._contributors}
 
     def total(self, query: SumQuery[Total], model: Model) -> Total:
         return Federation.total(self, query, model)
@@ -71,9 +77,7 @@ class MaskedFederation(Wrapper):
     ) -> tuple[Any, list[int]]:
         query, model = next(iter(requests.values()))
         assert isinstance(query, Summable)
-        known = self.introductions(model)
-        asked = self._givers_of_products() if query.unknowns(model) else []
-        keys = {c: known[c].key.numpy().tobytes() for c in asked or requests if c in known}
+        keys = {client: key for client, key in self._keys(model).items() if client in requests}
         clients = sorted(keys, key=keys.__getitem__)  # by their places in the cohort
         terms = Terms(
             as_tensor([keys[client] for client in clients]),
@@ -111,7 +115,10 @@ class MaskedFederation(Wrapper):
 
         words = np.zeros(len(like.words) // fixed_point.WORD_BYTES, np.uint64)
         notes = {}  # by the sender's place
+        earlier = self._earlier_contributors(question)
         for client, reply in self.each(masked, server_round, like):
+            if earlier and client not in earlier:
+                continue
             words += fixed_point.unpack(reply.words.numpy())
             notes[places[client]] = reply.notes.numpy()
         if not all(cohort.has_enough(place, notes) for place in notes):
@@ -121,10 +128,10 @@ class MaskedFederation(Wrapper):
             )
 
         contributors = sorted(clients[place] for place in notes)
-        if question.unknowns:
-            self._keep_givers_of_products(contributors)
+        self._keep_contributors(question, contributors)
 
         self._unmask(words, notes, clients, terms, question, model)
+        self._contributors = len(contributors)
         total = summands.converted(lambda tensor: tensor.to("cpu", torch.float64, copy=True))
         tensors = wire.tensors_in(total)
         for name, tensor in fixed_point.decode(words, wire.tensors_in(summands)).items():
@@ -170,18 +177,26 @@ class MaskedFederation(Wrapper):
         except RunError as error:
             raise _NotUnmasked(f"{error}. {reasons[0]}") from None
 
-    def _givers_of_products(self) -> list[int]:
-        """Clients unmask products of rows for only one set of contributors."""
-        stored = self.store.read(_GIVERS)
-        return stored["clients"].tolist() if stored else []
+    def _keys(self, model: Model) -> dict[int, bytes]:
+        """Of those who were there when the run began. Clients hold the server to one cohort."""
+        present = {str(client): each.key for client, each in self.introductions(model).items()}
+        if not (keys := self.store.read(_KEYS)):
+            self.store.write(_KEYS, keys := present)
+        return {int(client): key.numpy().tobytes() for client, key in keys.items()}
 
-    def _keep_givers_of_products(self, contributors: list[int]) -> None:
-        if lost := set(self._givers_of_products()) - set(contributors):
+    def _earlier_contributors(self, question: Question) -> set[int]:
+        """Clients unmask a question again, or any further products of rows, only for those."""
+        stored = self.store.read(_PRODUCTS if question.unknowns else question.digest)
+        return set(stored["clients"].tolist()) if stored else set()
+
+    def _keep_contributors(self, question: Question, contributors: list[int]) -> None:
+        if lost := self._earlier_contributors(question) - set(contributors):
             raise ClientLost(
-                f"Client {min(lost)} was lost between two Gram matrices, and their difference "
-                "would give its rows away. Resume once it is back, or start a run without it."
+                f"Client {min(lost)} was in an earlier total, and the difference from one without "
+                "it would be its own. Resume once it is back, or start a new run."
             )
-        self.store.write(_GIVERS, {"clients": torch.tensor(contributors)})
+        name = _PRODUCTS if question.unknowns else question.digest
+        self.store.write(name, {"clients": torch.tensor(contributors)})
 
     def _reach(self, clients: int, server_round: int) -> int:
         if not self.is_sparse:

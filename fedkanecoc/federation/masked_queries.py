@@ -17,7 +17,7 @@ from fedkanecoc.federation.query import Query, Reply, Request, Summable, Sums
 from fedkanecoc.models.model import Model
 from fedkanecoc.privacy import fixed_point, masking
 from fedkanecoc.privacy.cohort import KEY_BYTES, Cohort
-from fedkanecoc.privacy.disclosure import Content, Policy, Question, Statement
+from fedkanecoc.privacy.disclosure import Content, Policy, Question, Statement, count_outcomes
 from fedkanecoc.tensors import nest
 
 
@@ -61,7 +61,8 @@ class Terms:
         return _cohort(self.keys.numpy().tobytes(), self.reach)
 
     def question(self, query: Summable[Any], model: Model) -> Question:
-        digest = f"{Request(query.for_all(), model).digest()} {self.without_classes}"
+        about = f"{Request(query.for_all(), model).digest()} {self.without_classes}"
+        digest = hashlib.sha256(about.encode()).hexdigest()
         return Question(digest, query.content(model), query.unknowns(model), query.noise_sharers())
 
     def session(self, question: Question) -> bytes:
@@ -77,7 +78,7 @@ class MaskedSums(Sums):
     @classmethod
     def shaped_for(cls, summands: Sums, cohort: Cohort, classes: int) -> "MaskedSums":
         words = fixed_point.count_words(wire.tensors_in(summands)) * fixed_point.WORD_BYTES
-        statement = Statement(Policy(), 0, np.zeros(classes)).to_bytes()
+        statement = Statement(Policy(), 0, np.zeros((2, classes))).to_bytes()
         notes = cohort.circle_size, masking.note_length(cohort, len(statement))
         return cls(torch.empty(words, dtype=torch.uint8), torch.empty(notes, dtype=torch.uint8))
 
@@ -100,23 +101,25 @@ class Masked(_ProtocolQuery[MaskedSums]):
 
     def run(self, client: Client, model: Model) -> MaskedSums:
         query, terms, party = self.query, self.terms, client.as_party()
-        cohort = terms.cohort()
-        client.guard.check_cohort(cohort)
+        cohort, question = terms.cohort(), terms.question(query, model)
+        client.guard.join(question, cohort)
         if terms.without_classes:
             if client.budget:
                 raise RunError("in a private run it leaves out no class")
             client = replace(client, train=client.train.without(terms.without_classes))
 
         reply = client.answer(query, model, True)
-        query.validate(reply, model)  # which the server cannot do
+        query.for_all().validate(reply, model)  # which the server cannot do
         summands = wire.tensors_in(query.summands(reply, model))
         words = fixed_point.encode(summands, len(cohort.keys))
 
-        counts, rows = client.train.class_counts(model.spec), len(client.train)
+        labels, rows = client.train.labels, len(client.train)
+        known = (labels >= 0).sum(axis=0) if model.spec.is_multi_label else np.zeros(0)
+        counts = count_outcomes(client.train.class_counts(model.spec), known)
         if client.budget:  # then not even the other clients may learn them
             counts, rows = np.zeros_like(counts), 0
         statement = Statement(client.guard.policy, rows, counts).to_bytes()
-        notes = party.mask(words, cohort, terms.session(terms.question(query, model)), statement)
+        notes = party.mask(words, cohort, terms.session(question), statement)
         return MaskedSums(torch.from_numpy(fixed_point.pack(words)), as_tensor(notes))
 
     def validate(self, reply: MaskedSums, model: Model) -> None:
@@ -157,7 +160,7 @@ class Unmask(_ProtocolQuery[Shares]):
 
         sealed = dict(zip(senders, map(bytes, self.notes.numpy()), strict=True))
         notes = party.open(sealed, cohort, session)
-        shares = masking.reveal(notes, cohort, contributors)
+        shares = masking.reveal(own, notes, cohort, contributors)
         client.guard.approve(self.question, cohort, contributors, notes, session)
         return Shares(torch.from_numpy(shares.view(np.uint8)))
 

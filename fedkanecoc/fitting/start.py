@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from math import inf
 from typing import NamedTuple
 
 import torch
@@ -114,7 +115,9 @@ def fit_start(
     )
     if classes and is_multi_label:
         has_gaps = (classes.known < round(solver.weight)).any()
-        scores = on_known_rows(fit, solver, model, federation) if has_gaps else fit.coefficients
+        # Under rules on totals, a finding that is not known counts as its mean.
+        is_exact = has_gaps and federation.most_unknowns == inf
+        scores = on_known_rows(fit, solver, model, federation) if is_exact else fit.coefficients
         # From standard scores to log-odds, to first order.
         scales = (by_class * (1 - by_class)).rsqrt().clamp(max=_MOST_CONFIDENCE).unsqueeze(1)
         set_class_fits(model, design, torch.tensor(scores) * scales, confidence=1)

@@ -32,12 +32,10 @@ class Budget:
     Attributes:
         of_run: What this run may spend.
         of_all_runs: What all runs with a ledger beside this one's may spend, if that is limited.
-        may_share_noise: Whether it will add only its share of the noise, under masks.
     """
 
     of_run: Allowance
     of_all_runs: Allowance | None = None
-    may_share_noise: bool = True
 
     def spend(self, folder: Path, share: float) -> float:
         """Pay this share of what is left for a Gaussian answer. Gives the cost."""

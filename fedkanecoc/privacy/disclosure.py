@@ -15,7 +15,8 @@ from fedkanecoc.shares import FEWEST_MASKED, count_share
 #   counts    rows by class, or scores on held-out rows
 #   update    a model that was trained on the client's rows
 #   sums      of those rows' values
-Content = Literal["hidden", "counts", "update", "sums"]
+#   subset    products of some of those rows, which may be few
+Content = Literal["hidden", "counts", "update", "sums", "subset"]
 
 
 class Policy(NamedTuple):
@@ -47,41 +48,53 @@ class Statement(NamedTuple):
 
     policy: Policy
     rows: int
-    class_counts: np.ndarray
+    outcomes: np.ndarray  # as `count_outcomes` gives them
 
     def to_bytes(self) -> bytes:
-        return np.array([*self.policy, self.rows, *self.class_counts], "<f8").tobytes()
+        return np.array([*self.policy, self.rows, *self.outcomes.flat], "<f8").tobytes()
 
     @classmethod
     def from_bytes(cls, content: bytes) -> "Statement":
         policy, [rows], counts = np.split(np.frombuffer(content, "<f8"), [_FIELDS, _FIELDS + 1])
-        return cls(Policy(*policy), int(rows), counts)
+        return cls(Policy(*policy), int(rows), counts.reshape(2, -1))
 
 
 _FIELDS = len(Policy._fields)
 
 
-def rare_classes(class_counts: np.ndarray, policy: Policy) -> list[int]:
+def count_outcomes(counts: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """2 x findings: the rows with each, and without it. For classes, which have no `known`, both
+    are the class's rows."""
+    return np.stack([counts, known - counts if len(known) else counts])
+
+
+def rare_classes(outcomes: np.ndarray, policy: Policy) -> list[int]:
     """Those whose sum would be too nearly a single row."""
-    return np.flatnonzero((class_counts > 0) & (class_counts < policy.min_rows)).tolist()
+    return np.flatnonzero(outcomes.any(axis=0) & (outcomes.min(axis=0) < policy.min_rows)).tolist()
 
 
-def check_contributors(question: Question, policy: Policy, contributors: int, asked: int) -> None:
-    if contributors < policy.min_nodes:
-        raise RunError(
-            f"a total of {contributors} clients would say too much about each, and the nodes' "
-            f"min-nodes is {policy.min_nodes}"
-        )
-    honest = contributors - count_share(asked, policy.dp_colluders)
-    if question.noise_sharers > max(honest, 1):
+def check_noise(question: Question, policy: Policy, contributors: int, members: int) -> None:
+    """`members` is the number of clients of which a share may collude."""
+    honest = max(1, contributors - count_share(members, policy.dp_colluders))
+    if question.noise_sharers > honest:
         raise RunError(
             f"the noise was shared among {question.noise_sharers} clients, and under the nodes' "
             f"dp-colluders only {honest} count"
         )
 
 
-def check_rows(question: Question, policy: Policy, rows: int, class_counts: np.ndarray) -> None:
-    if question.content in ("sums", "update") and rare_classes(class_counts, policy):
+def check_contributors(policy: Policy, contributors: int) -> None:
+    if contributors < policy.min_nodes:
+        raise RunError(
+            f"a total of {contributors} clients would say too much about each, and the nodes' "
+            f"min-nodes is {policy.min_nodes}"
+        )
+
+
+def check_rows(question: Question, policy: Policy, rows: int, outcomes: np.ndarray) -> None:
+    if question.content == "subset" and policy.rows_per_unknown:
+        raise RunError("the products of only some rows could give those away")
+    if question.content != "counts" and rare_classes(outcomes, policy):
         raise RunError(f"a class has fewer rows than the nodes' min-rows, {policy.min_rows}")
     if question.unknowns * policy.rows_per_unknown > rows:
         raise RunError(

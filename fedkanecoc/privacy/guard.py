@@ -18,6 +18,7 @@ from fedkanecoc.privacy.disclosure import (
     Question,
     Statement,
     check_contributors,
+    check_noise,
     check_rows,
     strictest,
 )
@@ -30,7 +31,7 @@ _ALLOWED: dict[SingleReplies, tuple[Content, ...]] = {
     "none": ("hidden",),
     "scores": ("hidden", "counts"),
     "updates": ("hidden", "counts", "update"),
-    "all": ("hidden", "counts", "update", "sums"),
+    "all": ("hidden", "counts", "update", "sums", "subset"),
 }
 _ASKED_TWICE = (
     "it has given such a total with other clients before, and the difference would be theirs alone"
@@ -86,11 +87,15 @@ class Guard:
                 f'it sends that without masks only if its node config has single-replies="{least}"'
             )
 
-    def check_cohort(self, cohort: Cohort) -> None:
+    def join(self, question: Question, cohort: Cohort) -> None:
+        """Raises unless it may send its masked sums to that cohort."""
         if self.peers and not self.peers.issuperset(cohort.keys):
             raise RunError("one of the other clients' keys is not among its peers")
         if self.run and not cohort.is_complete:  # it could not tell who else has answered
             raise RunError("a deployed node exchanges masks with all others")
+        check_noise(question, self.policy, len(cohort.keys), len(self.peers or cohort.keys))
+        # Within one cohort, any two groups that can unmask have a member in common.
+        self._pledge(self._subjects(question), "cohort", _digest(*cohort.keys))
 
     def approve(
         self,
@@ -104,23 +109,31 @@ class Guard:
         subtracted from."""
         statements = [Statement.from_bytes(note.attachment) for note in notes.values()]
         policy = strictest([self.policy, *(statement.policy for statement in statements)])
-        check_contributors(question, policy, len(contributors), len(cohort.keys))
+        check_contributors(policy, len(contributors))
+        check_noise(question, policy, len(contributors), len(self.peers or cohort.keys))
         if question.content != "hidden":
-            counts = np.sum([statement.class_counts for statement in statements], axis=0)
-            # A round's clients may have few rows of a class that is not rare.
-            most = np.where(counts > 0, self._most_seen(counts), 0)
-            rows = sum(statement.rows for statement in statements)
-            check_rows(question, policy, rows, counts if question.unknowns else most)
+            outcomes = np.sum([statement.outcomes for statement in statements], axis=0)
+            most = self._most_seen(outcomes)
+            if question.content == "update":  # whose clients may have few rows of a common class
+                outcomes = most * outcomes.any(axis=0)
+            check_rows(question, policy, sum(each.rows for each in statements), outcomes)
 
         who = _digest(*(cohort.keys[party] for party in sorted(contributors)))
+        self._pledge(self._subjects(question), "contributors", who)
         shares = _digest(*(note.shares.tobytes() for note in notes.values()))
-        pledges = {f"{self.run} {question.digest}": who, f"{self.run} {session.hex()}": shares}
-        if question.unknowns:
-            # Products of rows can be subtracted even if the questions differ a little. Pinned
-            # peers are a fixed group, which then holds for all runs.
-            group = _digest(*sorted(self.peers)) if self.peers else self.run
-            pledges |= {f"{group} products": who, question.digest: who}
-        if not all(self.pledges.keep(subject, value) for subject, value in pledges.items()):
+        self._pledge([f"{self.run} {session.hex()}"], "shares", shares)
+
+    def _subjects(self, question: Question) -> list[str]:
+        """Two totals with a subject in common must be of the same clients."""
+        subjects = [f"{self.run} {question.digest}"]
+        if question.unknowns:  # such totals give rows away even if the questions differ a little
+            subjects += [f"{self.run} products", question.digest]
+        if self.peers and question.content == "sums":
+            subjects.append(_digest(*sorted(self.peers)))
+        return subjects
+
+    def _pledge(self, subjects: list[str], aspect: str, value: str) -> None:
+        if not all(self.pledges.keep(f"{aspect} {subject}", value) for subject in subjects):
             raise RunError(_ASKED_TWICE)
 
     def _most_seen(self, counts: np.ndarray) -> np.ndarray:

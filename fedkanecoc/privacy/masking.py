@@ -10,6 +10,9 @@
 As in Flamingo (Ma et al. 2023), keys last, and a pair derives its seed for each sum from the key
 that it has agreed on. That spares two exchanges a sum. A `session` is a digest of all that the sum
 is about, so parties that were asked different things can neither cancel masks nor open notes.
+
+Nor can the server tell them different contributors. In place of the paper's further exchange for
+that, a party blinds each share with a share of zero that follows from the contributors it was told.
 """
 
 import hmac
@@ -31,13 +34,14 @@ from fedkanecoc.privacy.cohort import KEY_BYTES, Cohort
 
 SEED_ELEMENTS = 8  # of 16 bits each, which make an AES-128 key
 
-_NONCE_BYTES, _TAG_BYTES = 12, 16
+_NONCE_BYTES, _TAG_BYTES, _BLINDING_BYTES = 12, 16, 16
 _WORDS_PER_PASS = 2**15  # so that they stay in the processor's cache under all masks
 _ZEROS = memoryview(bytes(8 * _WORDS_PER_PASS))
 
 
 class Note(NamedTuple):
     shares: np.ndarray  # of the sender's seed for each member of its circle, itself included
+    blinding_key: bytes  # the same in all notes of one sender
     attachment: bytes
 
 
@@ -71,10 +75,11 @@ class Party:
         _add_masks(words, seeds, [member >= own for member in circle])
 
         notes, all_shares = [], shamir.split(seeds, len(circle), cohort.threshold)
+        for_all = os.urandom(_BLINDING_BYTES) + attachment
         for member, shares in zip(circle, all_shares, strict=True):
             nonce, cipher = os.urandom(_NONCE_BYTES), self._cipher(cohort.keys[member])
             notes.append(
-                nonce + cipher.encrypt(nonce, shares.tobytes() + attachment, session + self.key)
+                nonce + cipher.encrypt(nonce, shares.tobytes() + for_all, session + self.key)
             )
         return notes
 
@@ -88,7 +93,8 @@ class Party:
             except (InvalidTag, ValueError):
                 raise RunError("another client's note is forged, or about another sum") from None
             shares = np.frombuffer(content[:length], "<u2").reshape(-1, SEED_ELEMENTS)
-            notes[sender] = Note(shares, content[length:])
+            for_all = content[length:]
+            notes[sender] = Note(shares, for_all[:_BLINDING_BYTES], for_all[_BLINDING_BYTES:])
         return notes
 
     def _seed(self, other: bytes, session: bytes) -> np.ndarray:
@@ -109,17 +115,23 @@ class Party:
 
 
 def note_length(cohort: Cohort, attachment_length: int) -> int:
-    return _NONCE_BYTES + 2 * SEED_ELEMENTS * cohort.circle_size + attachment_length + _TAG_BYTES
+    shares = 2 * SEED_ELEMENTS * cohort.circle_size
+    return _NONCE_BYTES + shares + _BLINDING_BYTES + attachment_length + _TAG_BYTES
 
 
-def reveal(notes: Mapping[int, Note], cohort: Cohort, contributors: Collection[int]) -> np.ndarray:
+def reveal(
+    holder: int, notes: Mapping[int, Note], cohort: Cohort, contributors: Collection[int]
+) -> np.ndarray:
     """The shares of the masks that have not cancelled, from each note in turn."""
     revealed = []
     for sender, note in notes.items():
         if not cohort.has_enough(sender, contributors):
             raise RunError("too few clients have answered to hide one among them")
         members = masks_left(cohort, sender, contributors)
-        revealed.append(note.shares[[cohort.place_in_circle(m, of=sender) for m in members]])
+        shares = note.shares[[cohort.place_in_circle(member, of=sender) for member in members]]
+        key = note.blinding_key + repr(members).encode()
+        place = cohort.place_in_circle(holder, of=sender)
+        revealed.append(shamir.blinded(shares, key, place, cohort.threshold))
     return np.concatenate(revealed)
 
 

@@ -4,6 +4,7 @@ A secret is the value at 0 of a random polynomial modulo `PRIME`, and share i it
 Any `threshold` shares give the secret, and fewer say nothing about it.
 """
 
+import hashlib
 import os
 from functools import lru_cache
 from math import prod
@@ -23,6 +24,14 @@ def split(secrets: np.ndarray, holders: int, threshold: int) -> np.ndarray:
     random = field_elements(os.urandom(8 * (threshold - 1) * secrets.size))
     coefficients = np.concatenate([secrets.ravel(), random]).reshape(threshold, -1)
     return _modulo(_powers(holders, threshold) @ coefficients).reshape(holders, *secrets.shape)
+
+
+def blinded(shares: np.ndarray, key: bytes, holder: int, threshold: int) -> np.ndarray:
+    """Plus this holder's shares of zeros that `key` has split. Shares that were blinded under one
+    key combine as before, and fewer than `threshold` of them are random."""
+    random = field_elements(hashlib.shake_256(key).digest(8 * (threshold - 1) * shares.size))
+    powers = _powers(2 * threshold, threshold)[holder, 1:]
+    return _modulo(shares + (powers @ random.reshape(-1, shares.size)).reshape(shares.shape))
 
 
 def combine(shares: dict[int, np.ndarray]) -> np.ndarray:

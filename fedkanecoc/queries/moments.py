@@ -140,9 +140,9 @@ def _pooled(column: Tensor, size: int) -> Tensor:
     known = column[~column.isnan()].sort().values
     if ((known == 0) | (known == 1)).all():
         return column
-    runs = (torch.arange(len(known), device=known.device) // size).clamp(
-        max=max(len(known) // size - 1, 0)
-    )
+    if len(known) < size:
+        return torch.full_like(column, torch.nan)
+    runs = (torch.arange(len(known), device=known.device) // size).clamp(max=len(known) // size - 1)
     firsts = known[runs * size]  # taken out first, so that equal values stay exactly as they are
     means = runs.bincount(known - firsts) / runs.bincount()
     return functional.pad(firsts + means[runs], (0, len(column) - len(known)), value=torch.nan)

@@ -18,6 +18,7 @@ from fedkanecoc.federation.query import (
 from fedkanecoc.federation.shard import Shard
 from fedkanecoc.models.design import Design
 from fedkanecoc.models.model import Model
+from fedkanecoc.privacy.disclosure import Content
 from fedkanecoc.tensors import Tensors
 from fedkanecoc.training.site_balance import target_sizes
 
@@ -129,8 +130,8 @@ class MultiplyKnown(SumQuery[KnownProducts]):
 
     vectors: Tensor  # findings x columns
 
-    def unknowns(self, model: Model) -> int:
-        return Design(model).unknowns
+    def content(self, model: Model) -> Content:
+        return "subset"
 
     def sum_rows(self, rows: Shard, model: Model) -> KnownProducts:
         design = Design(model)

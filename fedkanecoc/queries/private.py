@@ -31,6 +31,7 @@ from fedkanecoc.tensors import Tensors, part
 
 CLIP = 2  # offsets are cut off at so many times `spread`
 _ROWS_PER_PASS = 1024
+_CANNOT = "it cannot answer that query"
 
 
 @dataclass(frozen=True)
@@ -83,14 +84,15 @@ class PrivateQuery(SumQuery[NoisySums]):
             raise RunError(
                 "it cannot see the run folder, where it must record the privacy it spends"
             )
-        if self.sharers < 1 or (self.sharers > 1 and not budget.may_share_noise):
-            raise RunError("it adds all the noise itself, so the run needs dp-noise = local")
+        if self.sharers < 1 or model.spec.is_multi_label:  # whose row could be in every class
+            raise RunError(_CANNOT)
+        with store.writing() as folder:
+            noise_multiplier = self.pay(budget, folder)
         try:
             exact = self.exact_sums(client.train, model)
         except Exception:  # whose text may hold the number of rows
-            raise RunError("it cannot answer that query") from None
-        with store.writing() as folder:
-            deviation = self.pay(budget, folder) * self.sensitivity(model) / sqrt(self.sharers)
+            raise RunError(_CANNOT) from None
+        deviation = noise_multiplier * self.sensitivity(model) / sqrt(self.sharers)
         return NoisySums(
             {name: with_noise(tensor.cpu(), deviation) for name, tensor in exact.items()},
             variance=torch.tensor([deviation**2], dtype=torch.float64),

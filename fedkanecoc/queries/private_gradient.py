@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.func import functional_call, grad, vmap
+from torch.nn import functional
 
 from fedkanecoc.errors import RunError
 from fedkanecoc.features.symmetries import symmetries
@@ -48,15 +49,14 @@ class NoisyGradient(PrivateQuery):
         sums = {name: torch.zeros_like(w, dtype=torch.float64) for name, w in weights.items()}
         draws = np.frombuffer(os.urandom(8 * len(rows)), "<u8")
         sampled = np.flatnonzero((draws >> np.uint64(11)) < self.rounds.sample_rate * 2**53)
-        if not len(sampled):
-            return sums
-
-        inputs = rows.inputs(model)[sampled]
-        labels = torch.tensor(rows.labels[sampled], device=model.device)
-        if self.augment:
-            turns = (draws[sampled] % 8).astype(np.int64)  # from bits that the sampling left unused
-            inputs = inputs.gather(1, symmetries(model.spec.shape, model.device)[turns])
+        # A blank row of no weight comes first, so that no error shows whether the sample is empty.
+        inputs = functional.pad(rows.inputs(model)[sampled], (0, 0, 1, 0))
+        labels = torch.tensor(np.r_[0, rows.labels[sampled]], device=model.device)
         row_weights = self.class_weights.to(model.device).nan_to_num().clamp(0, 1)[labels]
+        row_weights[0] = 0
+        if self.augment:  # by bits that the sampling has left unused
+            turns = np.r_[0, (draws[sampled] % 8).astype(np.int64)]
+            inputs = inputs.gather(1, symmetries(model.spec.shape, model.device)[turns])
 
         size = _NUMBERS_PER_PASS // sum(w.numel() for w in weights.values()) + 1
         for batch in zip(*(t.split(size) for t in (inputs, labels, row_weights)), strict=True):

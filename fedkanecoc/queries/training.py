@@ -119,6 +119,7 @@ class TrainLocally(Summable[ClientUpdate]):
     checkpointed_rounds: tuple[int, ...] = ()
     mean_memory: Tensors = field(default_factory=dict)
     sums_change_per_step: bool = False  # and by rows, as FedNova averages it
+    without_classes: tuple[int, ...] = ()  # whose rows it leaves out
 
     def content(self, model: Model) -> Content:
         return "update"
@@ -161,6 +162,8 @@ class TrainLocally(Summable[ClientUpdate]):
         return self.summands(nothing, model)
 
     def run(self, client: Client, model: Model) -> ClientUpdate:
+        if self.without_classes:
+            client = replace(client, train=client.train.without(self.without_classes))
         plan, sent, inputs = self.plan, model.weights(), client.train.inputs(model)
         personal = RoundStore(client.store, PERSONAL, self.accepted_round)
         if plan.personal in ("fedper", "fedbn"):

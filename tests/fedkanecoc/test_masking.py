@@ -92,11 +92,27 @@ def test_the_total_is_exact_whoever_drops_out_in_either_exchange(seed, size, fir
         senders = [s for s in cohort.circle(holder) if s in notes]
         sealed = {s: notes[s][cohort.place_in_circle(holder, of=s)] for s in senders}
         revealed[holder] = masking.reveal(
-            parties[holder].open(sealed, cohort, b"sum"), cohort, notes
+            holder, parties[holder].open(sealed, cohort, b"sum"), cohort, notes
         )
     total = sum(words.values())
     masking.unmask(total, cohort, notes, revealed)
     assert (total == plain[present].sum(axis=0)).all()
+
+
+def test_clients_that_were_told_different_contributors_give_no_total_of_two():
+    """The others' masks with 0 and 1 each get enough shares, but under different stories."""
+    parties = sorted((masking.Party(rng(n).bytes(32)) for n in range(5)), key=lambda p: p.key)
+    cohort, words = Cohort(tuple(p.key for p in parties), 2), np.ones((5, 4), np.uint64)
+    notes = [party.mask(own, cohort, b"", b"") for party, own in zip(parties, words, strict=True)]
+    shares = {}
+    for holder, third in enumerate([2, 3, 2, 3, 4]):
+        opened = parties[holder].open({0: notes[0][holder]}, cohort, b"")
+        shares[holder] = masking.reveal(holder, opened, cohort, {0, 1, third})[0]  # of 0's own mask
+    secret = shamir.combine(
+        {h: parties[h].open({0: notes[0][h]}, cohort, b"")[0].shares[0] for h in range(3)}
+    )
+    for holders in combinations(shares, 3):
+        assert (shamir.combine({h: shares[h] for h in holders}) != secret).any()
 
 
 def test_many_clients_have_few_neighbours():

@@ -14,7 +14,9 @@ from fedkanecoc.models.design import Design
 from fedkanecoc.models.files import load_model
 from fedkanecoc.queries.moments import TraitMoments
 from fedkanecoc.queries.normal_equations import NormalEquations
-from simulations import experiment
+from fedkanecoc.queries.training import TrainLocally
+from simulations import build, experiment
+from simulations.evaluators import NodeEvaluator
 from strategies.flower.federation import FlowerFederation
 from tests import attacks
 from tests.helpers import call, rng, write_medmnist
@@ -180,14 +182,41 @@ def test_a_node_keeps_one_budget_across_runs(tmp_path):
         run("d", dp_epsilon=2)
 
 
-@pytest.mark.parametrize(
-    ("node", "reason"),
-    [({"dp-noise": "local"}, "needs dp-noise = local"), ({"dp-colluders": 0.5}, "only 1 count")],
-)
-def test_an_owner_says_how_far_to_trust_the_others_noise(tmp_path, node, reason):
+@pytest.mark.parametrize("node", [{"dp-noise": "local"}, {"dp-colluders": 0.5}, {"dp-epsilon": 9}])
+def test_an_owner_says_how_far_to_trust_the_others_noise(tmp_path, monkeypatch, node):
     own, *files = write_wine_tables(tmp_path, 4)
-    with pytest.raises(RunError, match=reason):
-        serve(files, tmp_path, node, dataset=str(own), dp_epsilon=1)
+    values = {"node": [node, {}, {}], "dataset": str(own), "dp_epsilon": 1}
+    assert serve(files, tmp_path / "a", **values).result()["privacy"]["noise_sharers"] == 1
+    monkeypatch.setattr(build, "noise_sharers", lambda *_: 2)
+    with pytest.raises(RunError, match="only 1 count"):
+        serve(files, tmp_path / "b", **values)
+
+
+def test_a_finding_with_few_rows_of_one_outcome_or_a_gap_gives_no_row_away(tmp_path, monkeypatch):
+    files = [tmp_path / f"{site}.csv" for site in range(4)]
+    for site, file in enumerate(files):
+        rows = [f"{x},{int(x > 0)},1" for x in rng(site).normal(size=80)]
+        file.write_text("\n".join(["x,a,b", *rows, "0.5,,0"]))
+    asked, add_up = [], MaskedFederation.add_up
+    monkeypatch.setattr(
+        MaskedFederation, "add_up", lambda *args: asked.append(args[1][0].query) or add_up(*args)
+    )
+    run = serve(files[1:], tmp_path, dataset=str(files[0]), label_column="a,b", strategy="oneshot")
+    assert run.result()["withheld_classes"] == ["b"]
+    assert "MultiplyKnown" not in {type(query).__name__ for query in asked}
+
+
+def test_a_resumed_round_leaves_out_a_node_that_has_come_back(tmp_path, monkeypatch):
+    files, values = write_wine_tables(tmp_path, 4), {"rounds": 1}
+    run, score = TrainLocally.run, NodeEvaluator.finish
+    with monkeypatch.context() as patch:
+        patch.setattr(TrainLocally, "run", lambda q, c, m: run(q, c, m) if c.number > 2 else 1 / 0)
+        patch.setattr(NodeEvaluator, "finish", lambda *args: 1 / (score(*args) is None))
+        with pytest.raises(ZeroDivisionError):
+            serve(files, tmp_path, **values)
+    assert serve(files, tmp_path, resume=str(tmp_path / "run"), **values).history()["clients"] == [
+        3
+    ]
 
 
 @pytest.mark.parametrize(
@@ -210,6 +239,10 @@ def test_a_node_does_not_look_where_the_server_says(tmp_path, monkeypatch):
         write_medmnist(tmp_path / name, rows)
     monkeypatch.setenv("FEDKANECOC_DATA_DIR", str(tmp_path / "own"))
     run = serve(
-        ["bloodmnist"] * 3, tmp_path, data_dir=str(tmp_path / "servers"), strategy="oneshot"
+        ["bloodmnist"] * 3,
+        tmp_path,
+        data_dir=str(tmp_path / "servers"),
+        image_size=28,
+        strategy="oneshot",
     )
     assert np.sum(run.analysis()["confusion"]) == 3 * 48

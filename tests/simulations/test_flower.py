@@ -117,6 +117,12 @@ def test_ray_resumes_a_run_with_client_memories(tmp_path, flwr_run):
     assert model_hash(tmp_path / "flower") == model_hash(simulate(tmp_path / "b", values).path)
 
 
+def test_masks_on_ray_give_the_model_that_they_give_in_process(tmp_path, flwr_run):
+    values = VALUES | {"secure-aggregation": "true"}
+    flwr_run(values | {"out": str(tmp_path / "flower")})
+    assert model_hash(tmp_path / "flower") == model_hash(simulate(tmp_path / "b", values).path)
+
+
 def test_flwr_run_has_a_client_per_supernode_and_gives_the_same_model(
     tmp_path, flwr_run, inprocess_hash
 ):
