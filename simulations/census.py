@@ -1,5 +1,4 @@
-"""Before a deployed run asks about the nodes' rows, it counts them, and fits itself to their
-rules."""
+"""A deployed run first counts the nodes' rows, and fits itself to their rules on totals."""
 
 import json
 from collections.abc import Callable
@@ -28,9 +27,8 @@ def fit_to_the_nodes_rules(
 ) -> Model:
     """Tell the federation which classes to leave out. Gives the model, or a smaller one."""
     policy, outcomes, rows = _census(model, federation, folder)
-    if (
-        sampled := sample_size(federation.size, settings.without_unused().participation)
-    ) < policy.min_nodes:
+    sampled = sample_size(federation.size, settings.without_unused().participation)
+    if sampled < policy.min_nodes:
         raise RunError(f"participation: the nodes' min-nodes is {policy.min_nodes}, not {sampled}.")
     rare, counts, spec = rare_classes(outcomes, policy), outcomes[0], model.spec
     if not spec.is_multi_label:
@@ -55,8 +53,7 @@ def fit_to_the_nodes_rules(
         raise RunError(
             f"The closed form has {unknowns:,} unknowns a bit, whose sums would give the {rows:,} "
             f"training rows away; the nodes' rows-per-unknown is {policy.rows_per_unknown:g}. "
-            f"Leave out columns, leave grid, feature-count and features to their defaults, or add "
-            f"nodes."
+            "Add nodes, ignore some columns, or keep the default grid, features and feature-count."
         )
     if sized.spec != spec:
         edges = "straight" if sized.spec.kan == "linear" else f"on a grid of {sized.spec.grid}"

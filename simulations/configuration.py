@@ -14,16 +14,8 @@ PRESETS = Path(__file__).with_name("presets")
 _DECIDING = (
     *("mode", "model", "stem", "head", "codebook", "strategy", "aggregator", "dp-epsilon"),
     *("dataset", "layout", "site-column", "partition", "rounds", "start-from"),
-    *(
-        "label-column",
-        "group-column",
-        "image-column",
-        "keep-columns",
-        "crop",
-        "backbone",
-        "filter-size",
-        "features",
-    ),
+    *("label-column", "group-column", "image-column", "keep-columns", "crop"),
+    *("backbone", "filter-size", "features"),
     *("kan", "hidden", "dp-public", "secure-aggregation"),
 )
 # After a single step, clients cannot have drifted apart, however skewed their labels. But it takes

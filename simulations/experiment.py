@@ -65,7 +65,7 @@ class _Experiment:
         stack: ExitStack,
     ) -> None:
         self.settings, self.folder, self.reporter, self.stack = settings, folder, reporter, stack
-        self.failures: list[Metrics] = []
+        self.failures: list[Metrics] = []  # some may come before there are results to hold them
         deployed_ids = nodes.ids if nodes and nodes.deployed else []
         if settings.tensorboard:
             check_tensorboard()
@@ -89,11 +89,8 @@ class _Experiment:
         elsewhere = settings.ray_address and settings.device == "cuda"
         device = pick_device("auto" if elsewhere else settings.device)
         self.model = make_model(settings, inputs.schema)
-        if (
-            is_deployed
-            and isinstance(self.federation, MaskedFederation)
-            and not settings.dp_epsilon
-        ):
+        has_rules = is_deployed and not settings.dp_epsilon  # noise needs none
+        if has_rules and isinstance(self.federation, MaskedFederation):
             self.model = fit_to_the_nodes_rules(
                 self.model, settings, self.federation, folder, reporter.note
             )

@@ -86,7 +86,7 @@ class MaskedFederation(Wrapper):
             self.without_classes,
         )
         question = terms.question(query, model)
-        # Clients refuse a question that is asked again after one of them has left.
+        # Counts are often wanted twice, and asking again fails once a client has left.
         if question.digest in self._counts:
             return self._counts[question.digest]
 
@@ -110,7 +110,7 @@ class MaskedFederation(Wrapper):
         assert isinstance(query, Summable)
         summands, cohort = query.no_summands(model), terms.cohort()
         like = MaskedSums.shaped_for(summands, cohort, len(model.spec.class_names))
-        masked = {c: Request(Masked(requests[c].query, terms), model) for c in sorted(clients)}  # type: ignore[arg-type]
+        masked = {client: _under_masks(requests[client], terms) for client in sorted(clients)}
         places = {client: place for place, client in enumerate(clients)}
 
         words = np.zeros(len(like.words) // fixed_point.WORD_BYTES, np.uint64)
@@ -208,4 +208,9 @@ class MaskedFederation(Wrapper):
 
 
 class _NotUnmasked(Exception):
-    pass
+    """Says why."""
+
+
+def _under_masks(request: Request, terms: Terms) -> Request:
+    assert isinstance(request.query, Summable)
+    return Request(Masked(request.query, terms), request.model)

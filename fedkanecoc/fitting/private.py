@@ -69,8 +69,9 @@ def _public_whitening(rows: Tensor, classes: NoisySums) -> Tensor:
     """Onto the principal axes of these rows: `V diag(e + floor)^(-1/2)`. The floor decides how
     many directions come out about equally strong, and the later ones fade."""
     counts = classes.sums["counts"]
-    # As if one client had added all the noise that the totals have.
-    budget = 2 / float(classes.variance) / closed_form_shares(True)[NoisyClassCounts][0]
+    # What the whole budget would be, had one client added all the noise that the counts have.
+    [share] = closed_form_shares(has_public_rows=True)[NoisyClassCounts]
+    budget = 2 / float(classes.variance) / share
     signal = max(float(counts.sum()), 1) * sqrt(budget / len(counts))
     flat = _FLAT_DIRECTIONS * sqrt(signal)
 

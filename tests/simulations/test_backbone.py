@@ -15,6 +15,7 @@ from fedkanecoc.features import backbone, weights
 from fedkanecoc.features.backbone import Backbone, describe_backbone
 from fedkanecoc.features.cache import cached
 from fedkanecoc.models.export import Predictor, onnx_bytes
+from fedkanecoc.models.files import load_model
 from simulations.api import Run
 from tests.helpers import call, evaluated, rng, simulate, write_images
 from tests.simulations.test_deployment import PAIR, serve
@@ -139,11 +140,12 @@ def test_a_stored_model_finds_its_weights_by_their_hash(tmp_path, monkeypatch, c
 
 
 def test_deployed_nodes_load_their_own_copies(tmp_path):
-    values = write_backbone(tmp_path / "net") | {"image_size": 12, "feature_count": 10}
+    values = write_backbone(tmp_path / "net") | {"image_size": 12, "features": "backbone"}
     shutil.copytree(tmp_path / "net", tmp_path / "copy")
-    files = [write_images(tmp_path / name)["dataset"] for name in "ab"]
+    files = [write_images(tmp_path / name, 30)["dataset"] for name in "ab"]
     folder = serve(files, tmp_path, PAIR | {"backbone": str(tmp_path / "copy")}, **values)
     assert folder.result()["test"]["accuracy"] == 1
+    assert load_model(folder.path / "model.safetensors").spec.inputs < 84 / 5  # of its rows
 
 
 def test_onnx_holds_the_backbone(tmp_path):
