@@ -50,7 +50,7 @@ _MODULE_SGD_RATES = {"cosine": 0.03, "constant": 0.01}  # of other modules, by s
 _ADAM_RATE, _MODULE_ADAM_RATE = 1e-3, 2e-3
 _SERVER_RATE, _SERVER_RATE_AFTER_CLOSED_FORM, _MODULE_SERVER_RATE = 0.1, 1e-3, 5e-3
 _MODULE_FEDAVGM_MOMENTUM = 0.6
-_PRIVATE_KAN_RATE, _PRIVATE_MODULE_RATE, _PRIVATE_SGD_RATE = 0.1, 0.01, 1.0  # of DP-SGD
+_PRIVATE_KAN_RATE, _PRIVATE_MODULE_RATE, _PRIVATE_SGD_RATE = 0.3, 0.005, 1.0  # of DP-SGD
 _GOING_ON = 0.1  # of the rates that suit random weights, for weights that are trained already
 _WITH_MOMENTUM = ("fedavgm", "fedadam", "fedyogi")
 

@@ -119,7 +119,7 @@ class MaskedFederation(Wrapper):
         for client, reply in self.each(masked, server_round, like):
             if earlier and client not in earlier:
                 continue
-            words += fixed_point.unpack(reply.words.numpy())
+            fixed_point.add_packed(words, reply.words.numpy())
             notes[places[client]] = reply.notes.numpy()
         if not all(cohort.has_enough(place, notes) for place in notes):
             raise _NotUnmasked(
@@ -132,10 +132,7 @@ class MaskedFederation(Wrapper):
 
         self._unmask(words, notes, clients, terms, question, model)
         self._contributors = len(contributors)
-        total = summands.converted(lambda tensor: tensor.to("cpu", torch.float64, copy=True))
-        tensors = wire.tensors_in(total)
-        for name, tensor in fixed_point.decode(words, wire.tensors_in(summands)).items():
-            tensors[name].copy_(tensor)
+        total = summands.with_tensors(fixed_point.decode(words, wire.tensors_in(summands)))
         try:
             total.check()
         except RunError as error:

@@ -19,7 +19,7 @@ from fedkanecoc.federation.shard import Shard
 from fedkanecoc.federation.wire import as_text, tensor_fields, tensors_in
 from fedkanecoc.models.model import Model
 from fedkanecoc.privacy.disclosure import Content
-from fedkanecoc.tensors import nest
+from fedkanecoc.tensors import Tensors, nest, part
 
 MAX_ROWS = 10_000_000  # that a client may claim
 _SLACK = 1.01  # for rounding
@@ -86,14 +86,16 @@ class Sums:
         for name, tensor in tensors_in(self).items():
             tensor.add_(others[name], alpha=factor)
 
-    def converted(self, convert: Callable[[Tensor], Tensor]) -> Self:
-        changes: dict[str, Any] = {}
-        for name, value in tensor_fields(self).items():
-            is_single = isinstance(value, Tensor)
-            changes[name] = (
-                convert(value) if is_single else {k: convert(t) for k, t in value.items()}
-            )
+    def with_tensors(self, tensors: Tensors) -> Self:
+        """Of the same kind, from tensors that are named as `tensors_in` names them."""
+        changes: dict[str, Any] = {
+            name: tensors[name] if isinstance(value, Tensor) else part(tensors, name)
+            for name, value in tensor_fields(self).items()
+        }
         return replace(self, **changes)
+
+    def converted(self, convert: Callable[[Tensor], Tensor]) -> Self:
+        return self.with_tensors({name: convert(t) for name, t in tensors_in(self).items()})
 
 
 Total = TypeVar("Total", bound=Sums)

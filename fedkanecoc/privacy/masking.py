@@ -158,10 +158,13 @@ def unmask(
                 shares[sender][cohort.place_in_circle(holder, of=sender)] = held[start:end]
             start = end
 
+    seeds, are_added = [], []
     for party, members in left.items():
         if len(shares[party]) < cohort.threshold:
             raise RunError("too few clients have helped to take the masks off")
-        _add_masks(total, shamir.combine(shares[party]), [member < party for member in members])
+        seeds.append(shamir.combine(shares[party]))
+        are_added += [member < party for member in members]
+    _add_masks(total, np.concatenate(seeds), are_added)
 
 
 def _add_masks(words: np.ndarray, seeds: np.ndarray, are_added: Sequence[bool]) -> None:

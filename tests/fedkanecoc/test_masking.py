@@ -60,7 +60,9 @@ def test_any_enough_shares_give_the_secret_and_fewer_look_random():
 def test_fixed_point_adds_up(seed, parties, scale):
     values = rng(seed).uniform(-scale, scale, (parties, 2, 7)) * [[1], [1e6]]
     sent = [{"a": torch.tensor(a).float(), "b": torch.tensor(b)} for a, b in values]
-    words = sum(fixed_point.unpack(fixed_point.pack(fixed_point.encode(s, parties))) for s in sent)
+    words = np.zeros(3 * 7, np.uint64)
+    for own in sent:
+        fixed_point.add_packed(words, fixed_point.pack(fixed_point.encode(own, parties)))
     total = fixed_point.decode(words, sent[0])
     for name, step in {"a": 2**-20, "b": 2**-30}.items():
         exact = sum(s[name].double() for s in sent)
