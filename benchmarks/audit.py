@@ -57,4 +57,4 @@ def audited_epsilon(epsilon: float, trials: int) -> float:
 
 if __name__ == "__main__":
     for claimed in (1, 8):
-        print(f"claimed {claimed}, at least {audited_epsilon(claimed, 4000):.2f}", flush=True)
+        print(f"claimed {claimed}, at least {audited_epsilon(claimed, 2000):.2f}", flush=True)
