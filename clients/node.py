@@ -36,7 +36,7 @@ from fedkanecoc.privacy.guard import Guard, Pledges
 from fedkanecoc.privacy.masking import Party
 from fedkanecoc.schema import Schema
 from fedkanecoc.settings import Settings
-from fedkanecoc.storage import write_whole
+from fedkanecoc.storage import write_once
 
 _DATA = "data"
 _BUILT_IN_OBJECTIVE = re.compile(r"(strategies\.(?!py:)\w+:\w+)?")
@@ -177,10 +177,7 @@ class DeployedNode:
         )
 
     def _keep(self, name: str, value: str, otherwise: str) -> None:
-        mark = self._folder() / name
-        if not mark.exists():
-            write_whole(mark, value.encode())
-        if mark.read_text() != value:
+        if write_once(self._folder() / name, value) != value:
             raise RunError(f"{otherwise} since the run began")
 
     def _folder(self) -> Path:

@@ -25,6 +25,13 @@ def write_whole(path: Path, content: bytes) -> None:
         os.close(folder)
 
 
+def write_once(path: Path, text: str) -> str:
+    """Unless the file is there already. Gives the text that it holds."""
+    if not path.exists():
+        write_whole(path, text.encode())
+    return path.read_text()
+
+
 def cache_folder() -> Path:
     """For what can be made again. Only its owner may read it, since that derives from patients."""
     usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "fedkanecoc")

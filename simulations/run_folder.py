@@ -19,7 +19,7 @@ from pydantic import BaseModel
 
 from fedkanecoc.errors import RunError
 from fedkanecoc.settings import Settings, setting_names
-from fedkanecoc.storage import write_whole
+from fedkanecoc.storage import write_once, write_whole
 from simulations.configuration import read_toml
 from simulations.migration import config_of_format_1, identity_of_format_1, is_format_1
 from simulations.spreadsheet import write_rows
@@ -101,9 +101,7 @@ class RunFolder:
 
     def key(self) -> str:
         """What deployed nodes know the run by, also once it is resumed."""
-        if not (path := self.state / "key").exists():
-            write_whole(path, secrets.token_hex(16).encode())
-        return path.read_text()
+        return write_once(self.state / "key", secrets.token_hex(16))
 
     @property
     def begun(self) -> bool:

@@ -150,10 +150,8 @@ class Unmask(_ProtocolQuery[Shares]):
         cohort, session = terms.cohort(), terms.session(self.question)
         if self.has_contributed.shape != (len(cohort.keys),):
             raise RunError("it should be told of each client whether that has contributed")
-        own, contributors = (
-            party.place_in(cohort),
-            set(np.flatnonzero(self.has_contributed).tolist()),
-        )
+        own = party.place_in(cohort)
+        contributors = set(np.flatnonzero(self.has_contributed).tolist())
         senders = [member for member in cohort.circle(own) if member in contributors]
         if own not in contributors or len(senders) != len(self.notes):
             raise RunError("it should get a note from each contributor, itself included")

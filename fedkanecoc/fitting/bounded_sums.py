@@ -36,9 +36,8 @@ class BoundedSums(Wrapper):
             return self.federation.total(query, model)
         total = query.zero(model)
         replies = self._possible_replies(query, model, total)
-        if isinstance(
-            query, MultiplyKnown
-        ):  # which must be of the rows as the Gram matrix has them
+        # Its products must be scaled as the Gram matrix was.
+        if isinstance(query, MultiplyKnown):
             held = dict(replies)
         else:
             held = self._add_all_but_largest(replies, total)

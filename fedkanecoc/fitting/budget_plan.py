@@ -17,12 +17,8 @@ class BudgetPlan:
     def __init__(
         self, model: Model, federation: Federation, shares: Shares, sharers: int, reserve: float = 0
     ) -> None:
-        self.model, self.federation, self.sharers, self.reserve = (
-            model,
-            federation,
-            sharers,
-            reserve,
-        )
+        self.model, self.federation = model, federation
+        self.sharers, self.reserve = sharers, reserve
         self.shares_left = {kind: list(own) for kind, own in shares.items()}
 
     def times_left(self, kind: type[OfAllRows]) -> int:

@@ -23,7 +23,7 @@ from fedkanecoc.privacy.disclosure import (
     strictest,
 )
 from fedkanecoc.privacy.masking import Note
-from fedkanecoc.storage import write_whole
+from fedkanecoc.storage import write_once, write_whole
 
 SingleReplies = Literal["none", "scores", "updates", "all"]
 
@@ -52,9 +52,7 @@ class Pledges:
         self.folder.mkdir(0o700, exist_ok=True)
         path = self.folder / _digest(subject.encode())
         with FileLock(self.folder / "lock"):
-            if not path.exists():
-                write_whole(path, value.encode())
-            return path.read_text() == value
+            return write_once(path, value) == value
 
 
 @dataclass

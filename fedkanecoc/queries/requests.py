@@ -38,10 +38,8 @@ QUERIES: dict[str, type[Query[Any]]] = {
 
 def encode_request(request: Request) -> wire.Packet:
     if isinstance(masked := request.query, Masked):
-        inner, terms = (
-            encode_request(Request(masked.query, request.model)),
-            wire.encode(masked.terms),
-        )
+        inner = encode_request(Request(masked.query, request.model))
+        terms = wire.encode(masked.terms)
         both = {**inner.config, **terms.config, _IS_MASKED: True}
         return wire.Packet(both, {**inner.tensors, **terms.tensors})
     (config, tensors), (frozen, trained) = wire.encode(request.query), request.model_tensors()
