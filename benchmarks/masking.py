@@ -25,7 +25,7 @@ from fedkanecoc.hardware import standard_torch
 from fedkanecoc.models.classifier import Classifier
 from fedkanecoc.models.model import Model
 from fedkanecoc.models.spec import ModelSpec
-from fedkanecoc.privacy.cohort import KEY_BYTES, Cohort, reach_for
+from fedkanecoc.privacy.ring import KEY_BYTES, Ring, reach_for
 from simulations.configuration import resolve
 from simulations.resources import usable_cores
 
@@ -56,13 +56,13 @@ class OwnVector(SumQuery[Vector]):
 
 
 def compare(clients: int, length: int, workers: int) -> None:
-    vectors, cohort = _vectors(clients, length), _cohort(clients)
+    vectors, ring = _vectors(clients, length), _ring(clients)
     times: list[tuple[float, ...]] = []
     while len(times) < _REPEATS and sum(map(sum, times)) + _longest(times) <= _SECONDS_PER_CASE:
         times.append((_flower_seconds(vectors, workers), *_our_seconds(vectors, workers)))
 
     baseline, first, later = map(statistics.median, zip(*times, strict=True))
-    terms = f"{cohort.circle_size} shares, threshold {cohort.threshold}, {workers} threads"
+    terms = f"{ring.circle_size} shares, threshold {ring.threshold}, {workers} threads"
     show(f"{clients} clients x {length:,} numbers", f"{terms}; median of {len(times)}")
     show_ratio("  a first sum, with key exchange", baseline, first)
     show_ratio("  a later sum", baseline, later)
@@ -76,8 +76,8 @@ def _warm_up(workers: int) -> None:
 
 
 def _flower_seconds(vectors: np.ndarray, workers: int) -> float:
-    cohort = _cohort(len(vectors))
-    seconds, mean = secagg_plus.secure_mean(vectors, cohort.circle_size, cohort.threshold, workers)
+    ring = _ring(len(vectors))
+    seconds, mean = secagg_plus.secure_mean(vectors, ring.circle_size, ring.threshold, workers)
     _check(mean, vectors.mean(axis=0, dtype=np.float64), secagg_plus.MEAN_ERROR)
     return seconds
 
@@ -105,10 +105,10 @@ def _vectors(clients: int, length: int) -> np.ndarray:
     return np.random.default_rng(0).uniform(-largest, largest, (clients, length)).astype(np.float32)
 
 
-def _cohort(clients: int) -> Cohort:
+def _ring(clients: int) -> Ring:
     """Of the shape that `MaskedFederation` chooses when no client is expected to be lost."""
     keys = tuple(place.to_bytes(KEY_BYTES) for place in range(clients))
-    return Cohort(keys, reach_for(clients, lost=0))
+    return Ring(keys, reach_for(clients, lost=0))
 
 
 def _longest(times: list[tuple[float, ...]]) -> float:

@@ -15,9 +15,9 @@ from fedkanecoc.data.datasets import DATA_SETTINGS
 from fedkanecoc.errors import RunError
 from fedkanecoc.federation import wire
 from fedkanecoc.privacy.budget import Allowance
-from fedkanecoc.privacy.cohort import KEY_BYTES
 from fedkanecoc.privacy.disclosure import Policy
 from fedkanecoc.privacy.guard import SingleReplies
+from fedkanecoc.privacy.ring import KEY_BYTES
 from fedkanecoc.shares import FEWEST_MASKED
 
 STATE_FOLDER = "~/.fedkanecoc"

@@ -12,9 +12,9 @@ from fedkanecoc.federation.shard import Shard
 from fedkanecoc.federation.store import Store
 from fedkanecoc.models.model import Model
 from fedkanecoc.privacy.budget import Budget
-from fedkanecoc.privacy.cohort import KEY_BYTES
 from fedkanecoc.privacy.guard import Guard
 from fedkanecoc.privacy.masking import Party
+from fedkanecoc.privacy.ring import KEY_BYTES
 
 if TYPE_CHECKING:
     from fedkanecoc.federation.query import Query

@@ -25,8 +25,8 @@ from fedkanecoc.federation.query import Request, Summable, SumQuery, Sums, Total
 from fedkanecoc.federation.store import Store
 from fedkanecoc.models.model import Model
 from fedkanecoc.privacy import fixed_point, masking
-from fedkanecoc.privacy.cohort import reach_for
 from fedkanecoc.privacy.disclosure import Policy, Question, strictest
+from fedkanecoc.privacy.ring import reach_for
 from fedkanecoc.shares import count_outages
 
 _KEYS, _PRODUCTS = "keys", "products"  # in the store
@@ -78,7 +78,7 @@ class MaskedFederation(Wrapper):
         query, model = next(iter(requests.values()))
         assert isinstance(query, Summable)
         keys = {client: key for client, key in self._keys(model).items() if client in requests}
-        clients = sorted(keys, key=keys.__getitem__)  # by their places in the cohort
+        clients = sorted(keys, key=keys.__getitem__)  # by their places in the ring
         terms = Terms(
             as_tensor([keys[client] for client in clients]),
             self._reach(len(clients), server_round),
@@ -108,8 +108,8 @@ class MaskedFederation(Wrapper):
     ) -> tuple[Sums, list[int]]:
         query, model = requests[clients[0]]
         assert isinstance(query, Summable)
-        summands, cohort = query.no_summands(model), terms.cohort()
-        like = MaskedSums.shaped_for(summands, cohort, len(model.spec.class_names))
+        summands, ring = query.no_summands(model), terms.ring()
+        like = MaskedSums.shaped_for(summands, ring, len(model.spec.class_names))
         masked = {client: _under_masks(requests[client], terms) for client in sorted(clients)}
         places = {client: place for place, client in enumerate(clients)}
 
@@ -121,7 +121,7 @@ class MaskedFederation(Wrapper):
                 continue
             fixed_point.add_packed(words, reply.words.numpy())
             notes[places[client]] = reply.notes.numpy()
-        if not all(cohort.has_enough(place, notes) for place in notes):
+        if not all(ring.has_enough(place, notes) for place in notes):
             raise _NotUnmasked(
                 f"only {len(notes)} of {len(clients)} clients answered, and masks come off only "
                 "if more than half do"
@@ -148,13 +148,13 @@ class MaskedFederation(Wrapper):
         question: Question,
         model: Model,
     ) -> None:
-        cohort = terms.cohort()
+        ring = terms.ring()
         has_contributed = torch.tensor([place in notes for place in range(len(clients))])
-        left = {place: len(masking.masks_left(cohort, place, notes)) for place in notes}
+        left = {place: len(masking.masks_left(ring, place, notes)) for place in notes}
         requests = {}
         for holder in notes:
-            senders = [sender for sender in cohort.circle(holder) if sender in notes]
-            own = np.stack([notes[s][cohort.place_in_circle(holder, of=s)] for s in senders])
+            senders = [sender for sender in ring.circle(holder) if sender in notes]
+            own = np.stack([notes[s][ring.place_in_circle(holder, of=s)] for s in senders])
             query = Unmask(
                 *(terms.keys, terms.reach, terms.nonce, question, has_contributed),
                 notes=torch.from_numpy(own),
@@ -170,12 +170,12 @@ class MaskedFederation(Wrapper):
             else:
                 revealed[holder] = outcome.shares.numpy().view("<u2")
         try:
-            masking.unmask(words, cohort, notes, revealed)
+            masking.unmask(words, ring, notes, revealed)
         except RunError as error:
             raise _NotUnmasked(f"{error}. {reasons[0]}") from None
 
     def _keys(self, model: Model) -> dict[int, bytes]:
-        """Of those who were there when the run began. Clients hold the server to one cohort."""
+        """Of those who were there when the run began. Clients hold the server to one ring."""
         present = {str(client): each.key for client, each in self.introductions(model).items()}
         if not (keys := self.store.read(_KEYS)):
             self.store.write(_KEYS, keys := present)

@@ -16,8 +16,8 @@ from fedkanecoc.federation.client import Client
 from fedkanecoc.federation.query import Query, Reply, Request, Summable, Sums
 from fedkanecoc.models.model import Model
 from fedkanecoc.privacy import fixed_point, masking
-from fedkanecoc.privacy.cohort import KEY_BYTES, Cohort
 from fedkanecoc.privacy.disclosure import Content, Policy, Question, Statement, count_outcomes
+from fedkanecoc.privacy.ring import KEY_BYTES, Ring
 from fedkanecoc.tensors import nest
 
 
@@ -57,8 +57,8 @@ class Terms:
     nonce: str
     without_classes: tuple[int, ...] = ()  # whose training rows are to be left out
 
-    def cohort(self) -> Cohort:
-        return _cohort(self.keys.numpy().tobytes(), self.reach)
+    def ring(self) -> Ring:
+        return _ring(self.keys.numpy().tobytes(), self.reach)
 
     def question(self, query: Summable[Any], model: Model) -> Question:
         about = f"{Request(query.for_all(), model).digest()} {self.without_classes}"
@@ -76,10 +76,10 @@ class MaskedSums(Sums):
     notes: Tensor  # circle x bytes
 
     @classmethod
-    def shaped_for(cls, summands: Sums, cohort: Cohort, classes: int) -> "MaskedSums":
+    def shaped_for(cls, summands: Sums, ring: Ring, classes: int) -> "MaskedSums":
         words = fixed_point.count_words(wire.tensors_in(summands)) * fixed_point.WORD_BYTES
         statement = Statement(Policy(), 0, np.zeros((2, classes))).to_bytes()
-        notes = cohort.circle_size, masking.note_length(cohort, len(statement))
+        notes = ring.circle_size, masking.note_length(ring, len(statement))
         return cls(torch.empty(words, dtype=torch.uint8), torch.empty(notes, dtype=torch.uint8))
 
 
@@ -101,8 +101,8 @@ class Masked(_ProtocolQuery[MaskedSums]):
 
     def run(self, client: Client, model: Model) -> MaskedSums:
         query, terms, party = self.query, self.terms, client.as_party()
-        cohort, question = terms.cohort(), terms.question(query, model)
-        client.guard.join(question, cohort)
+        ring, question = terms.ring(), terms.question(query, model)
+        client.guard.join(question, ring)
         if terms.without_classes:
             if client.budget:
                 raise RunError("in a private run it leaves out no class")
@@ -111,7 +111,7 @@ class Masked(_ProtocolQuery[MaskedSums]):
         reply = client.answer(query, model, True)
         query.for_all().validate(reply, model)  # which the server cannot do
         summands = wire.tensors_in(query.summands(reply, model))
-        words = fixed_point.encode(summands, len(cohort.keys))
+        words = fixed_point.encode(summands, len(ring.keys))
 
         labels, rows = client.train.labels, len(client.train)
         known = (labels >= 0).sum(axis=0) if model.spec.is_multi_label else np.zeros(0)
@@ -119,7 +119,7 @@ class Masked(_ProtocolQuery[MaskedSums]):
         if client.budget:  # then not even the other clients may learn them
             counts, rows = np.zeros_like(counts), 0
         statement = Statement(client.guard.policy, rows, counts).to_bytes()
-        notes = party.mask(words, cohort, terms.session(question), statement)
+        notes = party.mask(words, ring, terms.session(question), statement)
         return MaskedSums(torch.from_numpy(fixed_point.pack(words)), as_tensor(notes))
 
     def validate(self, reply: MaskedSums, model: Model) -> None:
@@ -141,25 +141,25 @@ class Unmask(_ProtocolQuery[Shares]):
     reach: int
     nonce: str
     question: Question
-    has_contributed: Tensor  # by place in the cohort
+    has_contributed: Tensor  # by place in the ring
     notes: Tensor  # from the contributors in its circle, in order
     expected: int  # the shares that it is to reveal
 
     def run(self, client: Client, model: Model) -> Shares:
         party, terms = client.as_party(), Terms(self.keys, self.reach, self.nonce)
-        cohort, session = terms.cohort(), terms.session(self.question)
-        if self.has_contributed.shape != (len(cohort.keys),):
+        ring, session = terms.ring(), terms.session(self.question)
+        if self.has_contributed.shape != (len(ring.keys),):
             raise RunError("it should be told of each client whether that has contributed")
-        own = party.place_in(cohort)
+        own = party.place_in(ring)
         contributors = set(np.flatnonzero(self.has_contributed).tolist())
-        senders = [member for member in cohort.circle(own) if member in contributors]
+        senders = [member for member in ring.circle(own) if member in contributors]
         if own not in contributors or len(senders) != len(self.notes):
             raise RunError("it should get a note from each contributor, itself included")
 
         sealed = dict(zip(senders, map(bytes, self.notes.numpy()), strict=True))
-        notes = party.open(sealed, cohort, session)
-        shares = masking.reveal(own, notes, cohort, contributors)
-        client.guard.approve(self.question, cohort, contributors, notes, session)
+        notes = party.open(sealed, ring, session)
+        shares = masking.reveal(own, notes, ring, contributors)
+        client.guard.approve(self.question, ring, contributors, notes, session)
         return Shares(torch.from_numpy(shares.view(np.uint8)))
 
     def validate(self, reply: Shares, model: Model) -> None:
@@ -173,6 +173,6 @@ def as_tensor(rows: list[bytes]) -> Tensor:
 
 
 @lru_cache(maxsize=4)
-def _cohort(keys: bytes, reach: int) -> Cohort:
+def _ring(keys: bytes, reach: int) -> Ring:
     starts = range(0, len(keys), KEY_BYTES)
-    return Cohort(tuple(keys[start : start + KEY_BYTES] for start in starts), reach)
+    return Ring(tuple(keys[start : start + KEY_BYTES] for start in starts), reach)

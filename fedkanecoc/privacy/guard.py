@@ -11,7 +11,6 @@ import numpy as np
 from filelock import FileLock
 
 from fedkanecoc.errors import RunError
-from fedkanecoc.privacy.cohort import Cohort
 from fedkanecoc.privacy.disclosure import (
     Content,
     Policy,
@@ -23,6 +22,7 @@ from fedkanecoc.privacy.disclosure import (
     strictest,
 )
 from fedkanecoc.privacy.masking import Note
+from fedkanecoc.privacy.ring import Ring
 from fedkanecoc.storage import write_once, write_whole
 
 SingleReplies = Literal["none", "scores", "updates", "all"]
@@ -85,20 +85,20 @@ class Guard:
                 f'it sends that without masks only if its node config has single-replies="{least}"'
             )
 
-    def join(self, question: Question, cohort: Cohort) -> None:
-        """Raises unless it may send its masked sums to that cohort."""
-        if self.peers and not self.peers.issuperset(cohort.keys):
+    def join(self, question: Question, ring: Ring) -> None:
+        """Raises unless it may send its masked sums to that ring."""
+        if self.peers and not self.peers.issuperset(ring.keys):
             raise RunError("one of the other clients' keys is not among its peers")
-        if self.run and not cohort.is_complete:  # it could not tell who else has answered
+        if self.run and not ring.is_complete:  # it could not tell who else has answered
             raise RunError("a deployed node exchanges masks with all others")
-        check_noise(question, self.policy, len(cohort.keys), len(self.peers or cohort.keys))
-        # Within one cohort, any two groups that can unmask have a member in common.
-        self._pledge(self._subjects(question), "cohort", _digest(*cohort.keys))
+        check_noise(question, self.policy, len(ring.keys), len(self.peers or ring.keys))
+        # Within one ring, any two groups that can unmask have a member in common.
+        self._pledge(self._subjects(question), "ring", _digest(*ring.keys))
 
     def approve(
         self,
         question: Question,
-        cohort: Cohort,
+        ring: Ring,
         contributors: Collection[int],
         notes: Mapping[int, Note],
         session: bytes,
@@ -108,7 +108,7 @@ class Guard:
         statements = [Statement.from_bytes(note.attachment) for note in notes.values()]
         policy = strictest([self.policy, *(statement.policy for statement in statements)])
         check_contributors(policy, len(contributors))
-        check_noise(question, policy, len(contributors), len(self.peers or cohort.keys))
+        check_noise(question, policy, len(contributors), len(self.peers or ring.keys))
         if question.content != "hidden":
             outcomes = np.sum([statement.outcomes for statement in statements], axis=0)
             most = self._most_seen(outcomes)
@@ -116,7 +116,7 @@ class Guard:
                 outcomes = most * outcomes.any(axis=0)
             check_rows(question, policy, sum(each.rows for each in statements), outcomes)
 
-        who = _digest(*(cohort.keys[party] for party in sorted(contributors)))
+        who = _digest(*(ring.keys[party] for party in sorted(contributors)))
         self._pledge(self._subjects(question), "contributors", who)
         shares = _digest(*(note.shares.tobytes() for note in notes.values()))
         self._pledge([f"{self.run} {session.hex()}"], "shares", shares)

@@ -30,7 +30,7 @@ from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from fedkanecoc.errors import RunError
 from fedkanecoc.privacy import shamir
-from fedkanecoc.privacy.cohort import KEY_BYTES, Cohort
+from fedkanecoc.privacy.ring import KEY_BYTES, Ring
 
 SEED_ELEMENTS = 8  # of 16 bits each, which make an AES-128 key
 
@@ -60,34 +60,32 @@ class Party:
         self.key = self._private_key.public_key().public_bytes_raw()
         self._links: dict[bytes, _Link] = {}
 
-    def place_in(self, cohort: Cohort) -> int:
-        if self.key not in cohort.keys:
+    def place_in(self, ring: Ring) -> int:
+        if self.key not in ring.keys:
             raise RunError("it is not among the clients of that sum")
-        return cohort.keys.index(self.key)
+        return ring.keys.index(self.key)
 
-    def mask(
-        self, words: np.ndarray, cohort: Cohort, session: bytes, attachment: bytes
-    ) -> list[bytes]:
+    def mask(self, words: np.ndarray, ring: Ring, session: bytes, attachment: bytes) -> list[bytes]:
         """Mask `words` in place. Gives a note for each member of the circle."""
-        own = self.place_in(cohort)
-        circle = cohort.circle(own)
-        seeds = np.stack([self._seed(cohort.keys[member], session) for member in circle])
+        own = self.place_in(ring)
+        circle = ring.circle(own)
+        seeds = np.stack([self._seed(ring.keys[member], session) for member in circle])
         _add_masks(words, seeds, [member >= own for member in circle])
 
-        notes, all_shares = [], shamir.split(seeds, len(circle), cohort.threshold)
+        notes, all_shares = [], shamir.split(seeds, len(circle), ring.threshold)
         for_all = os.urandom(_BLINDING_BYTES) + attachment
         for member, shares in zip(circle, all_shares, strict=True):
-            nonce, cipher = os.urandom(_NONCE_BYTES), self._cipher(cohort.keys[member])
+            nonce, cipher = os.urandom(_NONCE_BYTES), self._cipher(ring.keys[member])
             notes.append(
                 nonce + cipher.encrypt(nonce, shares.tobytes() + for_all, session + self.key)
             )
         return notes
 
-    def open(self, sealed: Mapping[int, bytes], cohort: Cohort, session: bytes) -> dict[int, Note]:
+    def open(self, sealed: Mapping[int, bytes], ring: Ring, session: bytes) -> dict[int, Note]:
         """The notes for this party, by their senders."""
-        notes, length = {}, 2 * SEED_ELEMENTS * cohort.circle_size
+        notes, length = {}, 2 * SEED_ELEMENTS * ring.circle_size
         for sender, note in sealed.items():
-            key, nonce = cohort.keys[sender], note[:_NONCE_BYTES]
+            key, nonce = ring.keys[sender], note[:_NONCE_BYTES]
             try:
                 content = self._cipher(key).decrypt(nonce, note[_NONCE_BYTES:], session + key)
             except (InvalidTag, ValueError):
@@ -114,53 +112,53 @@ class Party:
         return self._links[other]
 
 
-def note_length(cohort: Cohort, attachment_length: int) -> int:
-    shares = 2 * SEED_ELEMENTS * cohort.circle_size
+def note_length(ring: Ring, attachment_length: int) -> int:
+    shares = 2 * SEED_ELEMENTS * ring.circle_size
     return _NONCE_BYTES + shares + _BLINDING_BYTES + attachment_length + _TAG_BYTES
 
 
 def reveal(
-    holder: int, notes: Mapping[int, Note], cohort: Cohort, contributors: Collection[int]
+    holder: int, notes: Mapping[int, Note], ring: Ring, contributors: Collection[int]
 ) -> np.ndarray:
     """The shares of the masks that have not cancelled, from each note in turn."""
     revealed = []
     for sender, note in notes.items():
-        if not cohort.has_enough(sender, contributors):
+        if not ring.has_enough(sender, contributors):
             raise RunError("too few clients have answered to hide one among them")
-        members = masks_left(cohort, sender, contributors)
-        shares = note.shares[[cohort.place_in_circle(member, of=sender) for member in members]]
+        members = masks_left(ring, sender, contributors)
+        shares = note.shares[[ring.place_in_circle(member, of=sender) for member in members]]
         key = note.blinding_key + repr(members).encode()
-        place = cohort.place_in_circle(holder, of=sender)
-        revealed.append(shamir.blinded(shares, key, place, cohort.threshold))
+        place = ring.place_in_circle(holder, of=sender)
+        revealed.append(shamir.blinded(shares, key, place, ring.threshold))
     return np.concatenate(revealed)
 
 
-def masks_left(cohort: Cohort, contributor: int, contributors: Collection[int]) -> list[int]:
+def masks_left(ring: Ring, contributor: int, contributors: Collection[int]) -> list[int]:
     """Of its circle: the contributor itself, and those who are absent."""
-    circle = cohort.circle(contributor)
+    circle = ring.circle(contributor)
     return [member for member in circle if member == contributor or member not in contributors]
 
 
 def unmask(
     total: np.ndarray,
-    cohort: Cohort,
+    ring: Ring,
     contributors: Collection[int],
     revealed: Mapping[int, np.ndarray],
 ) -> None:
     """On the server, in place. `revealed` has what each party's `reveal` gave."""
-    left = {party: masks_left(cohort, party, contributors) for party in contributors}
+    left = {party: masks_left(ring, party, contributors) for party in contributors}
     shares: dict[int, dict[int, np.ndarray]] = {party: {} for party in contributors}
     for holder, held in revealed.items():
         start = 0
-        for sender in filter(left.__contains__, cohort.circle(holder)):
+        for sender in filter(left.__contains__, ring.circle(holder)):
             end = start + len(left[sender])
-            if len(shares[sender]) < cohort.threshold:
-                shares[sender][cohort.place_in_circle(holder, of=sender)] = held[start:end]
+            if len(shares[sender]) < ring.threshold:
+                shares[sender][ring.place_in_circle(holder, of=sender)] = held[start:end]
             start = end
 
     seeds, are_added = [], []
     for party, members in left.items():
-        if len(shares[party]) < cohort.threshold:
+        if len(shares[party]) < ring.threshold:
             raise RunError("too few clients have helped to take the masks off")
         seeds.append(shamir.combine(shares[party]))
         are_added += [member < party for member in members]

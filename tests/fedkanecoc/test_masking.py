@@ -19,8 +19,8 @@ from fedkanecoc.federation.masked_queries import MaskedSums
 from fedkanecoc.federation.query import Request, SumQuery, Sums
 from fedkanecoc.federation.quorum import Quorum
 from fedkanecoc.privacy import fixed_point, masking, shamir
-from fedkanecoc.privacy.cohort import Cohort, least_reach, reach_for
 from fedkanecoc.privacy.guard import Guard
+from fedkanecoc.privacy.ring import Ring, least_reach, reach_for
 from fedkanecoc.queries.moments import CountClasses
 from fedkanecoc.queries.normal_equations import SumNormalEquations
 from tests.helpers import failing, replies_sent, rng, small_clients, small_model
@@ -84,34 +84,34 @@ def test_fixed_point_refuses_what_could_overflow():
 def test_the_total_is_exact_whoever_drops_out_in_either_exchange(seed, size, first, second):
     draw = rng(seed)
     parties = sorted((masking.Party(draw.bytes(32)) for _ in range(size)), key=lambda p: p.key)
-    cohort = Cohort(tuple(p.key for p in parties), reach_for(size, int((first + second) * size)))
+    ring = Ring(tuple(p.key for p in parties), reach_for(size, int((first + second) * size)))
     plain = draw.integers(2**63, size=(size, 9), dtype=np.uint64)
     present = draw.permutation(size)[int(first * size) :].tolist()
     words = {p: plain[p].copy() for p in present}
-    notes = {p: parties[p].mask(words[p], cohort, b"sum", b"") for p in present}
+    notes = {p: parties[p].mask(words[p], ring, b"sum", b"") for p in present}
     revealed = {}
     for holder in present[int(second * size) :]:
-        senders = [s for s in cohort.circle(holder) if s in notes]
-        sealed = {s: notes[s][cohort.place_in_circle(holder, of=s)] for s in senders}
+        senders = [s for s in ring.circle(holder) if s in notes]
+        sealed = {s: notes[s][ring.place_in_circle(holder, of=s)] for s in senders}
         revealed[holder] = masking.reveal(
-            holder, parties[holder].open(sealed, cohort, b"sum"), cohort, notes
+            holder, parties[holder].open(sealed, ring, b"sum"), ring, notes
         )
     total = sum(words.values())
-    masking.unmask(total, cohort, notes, revealed)
+    masking.unmask(total, ring, notes, revealed)
     assert (total == plain[present].sum(axis=0)).all()
 
 
 def test_clients_that_were_told_different_contributors_give_no_total_of_two():
     """The others' masks with 0 and 1 each get enough shares, but under different stories."""
     parties = sorted((masking.Party(rng(n).bytes(32)) for n in range(5)), key=lambda p: p.key)
-    cohort, words = Cohort(tuple(p.key for p in parties), 2), np.ones((5, 4), np.uint64)
-    notes = [party.mask(own, cohort, b"", b"") for party, own in zip(parties, words, strict=True)]
+    ring, words = Ring(tuple(p.key for p in parties), 2), np.ones((5, 4), np.uint64)
+    notes = [party.mask(own, ring, b"", b"") for party, own in zip(parties, words, strict=True)]
     shares = {}
     for holder, third in enumerate([2, 3, 2, 3, 4]):
-        opened = parties[holder].open({0: notes[0][holder]}, cohort, b"")
-        shares[holder] = masking.reveal(holder, opened, cohort, {0, 1, third})[0]  # of 0's own mask
+        opened = parties[holder].open({0: notes[0][holder]}, ring, b"")
+        shares[holder] = masking.reveal(holder, opened, ring, {0, 1, third})[0]  # of 0's own mask
     secret = shamir.combine(
-        {h: parties[h].open({0: notes[0][h]}, cohort, b"")[0].shares[0] for h in range(3)}
+        {h: parties[h].open({0: notes[0][h]}, ring, b"")[0].shares[0] for h in range(3)}
     )
     for holders in combinations(shares, 3):
         assert (shamir.combine({h: shares[h] for h in holders}) != secret).any()
@@ -121,7 +121,7 @@ def test_many_clients_have_few_neighbours():
     assert least_reach(10) == 5
     assert 2 * least_reach(1000) == 40 < 2 * reach_for(1000, lost=300) < 200
     with pytest.raises(RunError, match="too few others"):
-        Cohort(tuple(bytes([n]) * 32 for n in range(10)), 1)
+        Ring(tuple(bytes([n]) * 32 for n in range(10)), 1)
 
 
 def test_a_masked_reply_is_uniform_and_never_repeats(monkeypatch):

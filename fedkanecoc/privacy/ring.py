@@ -19,7 +19,7 @@ _CHANCE_OF_FAILURE = 1e-6  # that some party loses most of its circle, in one su
 
 
 @dataclass(frozen=True)
-class Cohort:
+class Ring:
     """A party is known by its place among the public `keys`, which are sorted. Its circle is
     itself and the `reach` nearest parties on each side."""
 
