@@ -3,14 +3,16 @@
 from flwr.app import Context, Error, Message
 from flwr.clientapp import ClientApp
 
-from clients.node import DeployedNode, is_deployed, node_for
+from clients.node import DeployedNode, SimulatedNode, is_deployed, node_for
 from clients.replies import read_packet, reply_with, to_arrays
 from fedkanecoc import npy
 from fedkanecoc.errors import RunError
 from fedkanecoc.factory import module_factory
 from fedkanecoc.federation import wire
 from fedkanecoc.federation.client import NOT_PRIVATE
+from fedkanecoc.federation.cohorts import work_as_cohort
 from fedkanecoc.federation.failures import Failure
+from fedkanecoc.federation.query import Request
 from fedkanecoc.hardware import standard_torch
 from fedkanecoc.queries.requests import decode_request
 
@@ -48,6 +50,12 @@ def answer(message: Message, context: Context) -> Message:
 def _answer(packet: wire.Packet, context: Context) -> wire.Packet:
     node = node_for(context, packet.config)
     query, model = decode_request(packet, module_factory(node.settings))
+    if wire.COHORT in packet.config:
+        if not isinstance(node, SimulatedNode):
+            raise RunError("a deployed node answers only for itself")
+        cohort = dict.fromkeys(packet.config[wire.COHORT], Request(query, model))
+        return work_as_cohort(cohort, node.all_clients(model.spec.schema)).encode()
+
     client = node.client(model.spec.schema, with_rows=query.needs_rows)
     # Flower's state follows a client from worker to worker, also where no folder does.
     memories = context.state.array_records

@@ -39,7 +39,9 @@ from fedkanecoc.settings import Settings
 from fedkanecoc.storage import write_once
 
 _DATA = "data"
-_BUILT_IN_OBJECTIVE = re.compile(r"(strategies\.(?!py:)\w+:\w+)?")
+_BUILT_IN_OBJECTIVE = re.compile(
+    r"(strategies\.(?!py:)\w+:\w+|fedkanecoc\.training\.objectives:Proximal)?"
+)
 _dealing = threading.Lock()
 
 
@@ -62,10 +64,12 @@ class SimulatedNode:
         self.context, self.settings, self.state_folder = context, settings, state_folder
 
     def client(self, schema: Schema, with_rows: bool = True) -> Client:
+        return self.all_clients(schema)[int(self.context.node_config[wire.CLIENT])]
+
+    def all_clients(self, schema: Schema) -> list[Client]:
         like = schema if self.settings.start_from else None
         with _dealing:
-            clients = _clients_of_run(self.context.run_id, self.settings, self.state_folder, like)
-        return clients[int(self.context.node_config[wire.CLIENT])]
+            return _clients_of_run(self.context.run_id, self.settings, self.state_folder, like)
 
 
 @lru_cache(maxsize=1)

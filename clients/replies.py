@@ -8,7 +8,7 @@ from fedkanecoc import npy
 from fedkanecoc.federation import wire
 from fedkanecoc.models.model import Weights
 from fedkanecoc.models.spec import ModelSpec
-from fedkanecoc.queries.training import ClientUpdate
+from fedkanecoc.queries.updates import ClientUpdate
 from fedkanecoc.tensors import Tensors
 
 

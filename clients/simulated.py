@@ -16,7 +16,9 @@ from fedkanecoc.seeds import generator
 from fedkanecoc.settings import Settings
 
 
-def simulated_clients(settings: Settings, study: Study, state_folder: Path | None) -> list[Client]:
+def simulated_clients(
+    settings: Settings, study: Study, state_folder: Path | None, store: type[Store] = Store
+) -> list[Client]:
     """Each client's store is a folder in `state_folder`, if there is one."""
     train, val = study.dataset.train, study.dataset.val
     allowance, bad = Allowance(settings.dp_epsilon, settings.dp_delta), attackers(settings)
@@ -30,7 +32,7 @@ def simulated_clients(settings: Settings, study: Study, state_folder: Path | Non
             number,
             shard,
             held_out={"val": Shard(val.examples, val.labels, site.val)},
-            store=Store(state_folder and state_folder / f"client-{number}", SimulatorError),
+            store=store(state_folder and state_folder / f"client-{number}", SimulatorError),
             device=pick_device(settings.device, number),
             budget=Budget(allowance) if allowance.epsilon else None,
             guard=Guard(Policy(dp_colluders=settings.dp_colluders)),

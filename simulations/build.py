@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +18,7 @@ from fedkanecoc.errors import RunError
 from fedkanecoc.factory import make_centralized, make_recipe, make_stages
 from fedkanecoc.federation import wire
 from fedkanecoc.federation.base import Federation
+from fedkanecoc.federation.cohorts import ON_CPUS, ON_GPUS
 from fedkanecoc.federation.failures import Failure
 from fedkanecoc.federation.fallible import Conditions, FallibleFederation
 from fedkanecoc.federation.in_process import InProcessFederation
@@ -25,7 +27,7 @@ from fedkanecoc.federation.masked import MaskedFederation
 from fedkanecoc.federation.outages import Outages
 from fedkanecoc.federation.pooled import PooledRows
 from fedkanecoc.federation.quorum import Quorum
-from fedkanecoc.federation.store import Store
+from fedkanecoc.federation.store import DeferredStore, Store
 from fedkanecoc.fitting.bounded_sums import BoundedSums
 from fedkanecoc.fitting.start import Start
 from fedkanecoc.models.model import Model
@@ -38,7 +40,7 @@ from fedkanecoc.shares import FEWEST_MASKED, count_share, sample_size
 from fedkanecoc.tensors import Tensors
 from fedkanecoc.training.loop import Recipe
 from fedkanecoc.training.personal import IN_ROUNDS
-from simulations.resources import usable_cores
+from simulations.resources import usable_cores, uses_gpus
 from simulations.run_folder import RunFolder
 from strategies.parts import make_parts
 
@@ -64,7 +66,9 @@ def open_federation(
         return
     has_outages = settings.dropout or settings.stragglers
     outages = Outages(settings.dropout, settings.stragglers, settings.seed) if has_outages else None
+    cohort_sizes = ON_GPUS if uses_gpus(settings) else ON_CPUS
     quorum = Quorum(settings.quorum, on_failure)
+    conditions = Conditions(cores, settings.timeout, quorum, outages, cohort_sizes)
     if nodes:
         from strategies.flower.federation import FlowerFederation
 
@@ -74,12 +78,12 @@ def open_federation(
             workers = settings.workers if settings.ray_address else cores
             store = str(folder.state.absolute())
         config = {wire.SETTINGS: json.dumps(settings.to_dict()), wire.STORE: store}
-        conditions = Conditions(workers, settings.timeout, quorum, outages)
-        yield FlowerFederation(nodes.grid, nodes.ids, config, conditions, nodes.deployed)
+        rows = [len(site.train) for site in study.clients] if study else []
+        conditions = replace(conditions, workers=workers)
+        yield FlowerFederation(nodes.grid, nodes.ids, config, conditions, nodes.deployed, rows)
         return
     assert study
-    clients = simulated_clients(settings, study, folder.state)
-    conditions = Conditions(cores, settings.timeout, quorum, outages)
+    clients = simulated_clients(settings, study, folder.state, DeferredStore)
     with InProcessFederation(clients, conditions) as federation:
         yield federation
 

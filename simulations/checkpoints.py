@@ -30,8 +30,10 @@ class Checkpoint:
 
 
 class Checkpoints:
-    def __init__(self, folder: RunFolder) -> None:
-        self.folder, self.number, self._next = folder, 0, 0.0
+    """`flush` puts on disk whatever else a checkpoint relies on."""
+
+    def __init__(self, folder: RunFolder, flush: Callable[[], None] = lambda: None) -> None:
+        self.folder, self.flush, self.number, self._next = folder, flush, 0, 0.0
 
     def restore(self, settings: Settings, note: Callable[[str], None]) -> Checkpoint:
         """The newest that is whole, or an empty one. The folder's logs go back to it."""
@@ -60,6 +62,7 @@ class Checkpoints:
 
     def save(self, facts: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> None:
         started, sizes = time.monotonic(), self._sizes()
+        self.flush()
         for name in filter(sizes.get, sizes):
             with (self.folder.path / name).open("ab") as log:
                 os.fsync(log.fileno())

@@ -117,7 +117,7 @@ class _Experiment:
         }
         folder.begin(identity | settings.fixed())
 
-        self.checkpoints = Checkpoints(folder)
+        self.checkpoints = Checkpoints(folder, self.federation.flush_stores)
         self.checkpoint = self.checkpoints.restore(settings, reporter.note)
         self.results = Results(folder, settings, inputs, is_deployed, **self.checkpoint.facts)
         self.results.failures += self.failures

@@ -37,6 +37,11 @@ def usable_gpus(settings: Settings) -> int:
     return torch.cuda.device_count() if pick_device(settings.device).type == "cuda" else 0
 
 
+def uses_gpus(settings: Settings) -> bool:
+    """On a cluster they may all be on other nodes."""
+    return settings.device == "cuda" or usable_gpus(settings) > 0
+
+
 def share_out(nodes: Sequence[Node], settings: Settings) -> Sharing:
     """How Ray's workers fit on `nodes`. Ray would wait forever for a share that none has."""
     cpus, share = settings.client_cpus, settings.client_gpus

@@ -11,8 +11,8 @@ from flwr.serverapp.strategy import Strategy
 from fedkanecoc.algorithms.fedavg import FedAvg, FedAvgState, check_averageable
 from fedkanecoc.algorithms.parts import Parts
 from fedkanecoc.federation.failures import Failure
-from fedkanecoc.federation.fallible import Conditions, validated
-from fedkanecoc.federation.query import Request
+from fedkanecoc.federation.fallible import Conditions
+from fedkanecoc.federation.query import Request, validated
 from fedkanecoc.federation.quorum import Quorum
 from fedkanecoc.models.classifier import Classifier
 from fedkanecoc.models.spec import ModelSpec

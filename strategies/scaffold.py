@@ -6,27 +6,19 @@ Under SGD that is the paper's option II, and unlike that formula it also holds u
 
 from dataclasses import dataclass
 
-import torch
-from torch import Tensor
-
 from fedkanecoc.algorithms.parts import Parts
 from fedkanecoc.models.model import Weights
 from fedkanecoc.settings import Settings
-from fedkanecoc.training.objectives import Objective
+from fedkanecoc.training.objectives import LinearCorrection
 
 
 @dataclass
-class ControlVariates(Objective):
-    remembers = True
+class ControlVariates(LinearCorrection):
+    remembers = sums_gradients = True
 
     def __post_init__(self) -> None:
-        self.gradient_sums = {name: torch.zeros_like(own) for name, own in self.own.items()}
-        self.steps = dict.fromkeys(self.own, 0)
-
-    def correct(self, name: str, weight: Tensor, gradient: Tensor) -> None:
-        self.gradient_sums[name] += gradient
-        self.steps[name] += 1
-        gradient.sub_(self.own[name]).add_(self.mean[name])
+        super().__post_init__()
+        self.shift = {name: self.mean[name] - own for name, own in self.own.items()}
 
     def memory(self) -> Weights:
         return {name: total / self.steps[name] for name, total in self.gradient_sums.items()}

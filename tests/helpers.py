@@ -83,7 +83,7 @@ def failing(monkeypatch, client):
             raise RunError("disk on fire <b>")
         return answer(self, *arguments)
 
-    monkeypatch.setattr(Client, "answer", broken)
+    _replace_answer(monkeypatch, broken)
 
 
 def replies_sent(monkeypatch):
@@ -94,8 +94,13 @@ def replies_sent(monkeypatch):
         sent.append(answer(self, *arguments))
         return sent[-1]
 
-    monkeypatch.setattr(Client, "answer", spy)
+    _replace_answer(monkeypatch, spy)
     return sent
+
+
+def _replace_answer(monkeypatch, answer):
+    monkeypatch.setattr(Client, "answer", answer)
+    monkeypatch.setattr(Client, "may_join", lambda *_: False)  # or it would not be called
 
 
 def small_clients(sizes=(30, 15, 5)):

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from fedkanecoc.models.model import Weights, per_block
-from fedkanecoc.queries.training import ClientUpdate, UpdateSums
+from fedkanecoc.queries.updates import ClientUpdate, UpdateSums
 
 
 @dataclass(frozen=True)

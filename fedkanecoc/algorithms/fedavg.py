@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cache
+from math import ceil
 
 import torch
 from torch import Tensor
@@ -12,7 +13,7 @@ from fedkanecoc.algorithms.aggregation import NormalizedMean, mean_of, padded
 from fedkanecoc.algorithms.base import Algorithm, Metrics, State
 from fedkanecoc.algorithms.memories import Memories
 from fedkanecoc.algorithms.parts import Parts
-from fedkanecoc.algorithms.sampling import Candidates, assign_bits, sample
+from fedkanecoc.algorithms.sampling import Candidates, assign_bits, sample, uniform
 from fedkanecoc.algorithms.server_step import server_step
 from fedkanecoc.errors import RunError
 from fedkanecoc.federation.base import Federation
@@ -20,10 +21,14 @@ from fedkanecoc.federation.query import Request
 from fedkanecoc.models.model import Model, Weights
 from fedkanecoc.models.refinement import refine
 from fedkanecoc.models.spec import ModelSpec
-from fedkanecoc.queries.training import ClientUpdate, LocalPlan, TrainLocally, UpdateSums
+from fedkanecoc.queries.training import LocalPlan, TrainLocally
+from fedkanecoc.queries.updates import ClientUpdate, UpdateSums
 from fedkanecoc.seeds import generator
 from fedkanecoc.shares import sample_size
 from fedkanecoc.tensors import Tensors, copied, nest, part
+
+# The shared model's loss is measured on at least so many rows: of each client, or of all together.
+_LOSS_ROWS_EACH, _LOSS_ROWS_IN_ALL = 64, 640
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,7 +93,7 @@ class FedAvg(Algorithm[FedAvgState]):
 
     def step(self, state: FedAvgState, federation: Federation) -> tuple[FedAvgState, Metrics]:
         requests, server_round = self.requests(state, federation.without_classes), state.done + 1
-        if federation.is_masked and not self.needs_single_updates:
+        if (federation.is_masked or federation.has_cohorts) and not self.needs_single_updates:
             return self._aggregate_total(state, *federation.add_up(requests, server_round))
         return self.aggregate(state, requests, federation.each(requests, server_round))
 
@@ -110,12 +115,16 @@ class FedAvg(Algorithm[FedAvgState]):
         mean_memory = state.memories.mean(_on_cpu(model.weights())) if parts.shares_memory else {}
         reference = plugins.reference_to(parts.objective_class) if parts.objective else ""
 
+        sharers = len(clients) if parts.sampler is uniform else 1  # others may go by single losses
+
         @cache  # clients with the same bits share one copy
         def of_bits(bits: tuple[int, ...]) -> tuple[Model, Weights]:
             return model.select(bits), {name: t[list(bits)] for name, t in mean_memory.items()}
 
-        requests = {}
-        for client, bits in assignment.items():
+        @cache  # and most get the very same request
+        def request(
+            bits: tuple[int, ...], examples: int, accepted: int, *checkpointed: int
+        ) -> Request:
             selected, mean = of_bits(bits)
             query = TrainLocally(
                 self.plan,
@@ -125,17 +134,23 @@ class FedAvg(Algorithm[FedAvgState]):
                 bits=bits,
                 block_count=blocks,
                 measured_rounds=self.evaluate_every if self._is_measured(server_round) else 0,
-                known_examples=known_examples[client],
+                fewest_loss_rows=min(_LOSS_ROWS_EACH, ceil(_LOSS_ROWS_IN_ALL / sharers)),
+                known_examples=examples,
                 objective=reference,
                 objective_options=parts.objective_options,
-                accepted_round=state.remembered_round(client),
-                checkpointed_rounds=state.memories.checkpointed_rounds(client),
+                accepted_round=accepted,
+                checkpointed_rounds=checkpointed,
                 mean_memory=mean,
                 sums_change_per_step=parts.aggregator is NormalizedMean,
                 without_classes=without_classes,
             )
-            requests[client] = Request(query, selected)
-        return requests
+            return Request(query, selected)
+
+        rounds = state.memories.rounds().T.tolist()
+        return {
+            client: request(bits, known_examples[client], *rounds[client])
+            for client, bits in assignment.items()
+        }
 
     def aggregate(
         self,

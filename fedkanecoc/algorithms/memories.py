@@ -8,7 +8,7 @@ from torch import Tensor
 
 from fedkanecoc.algorithms.aggregation import Update
 from fedkanecoc.models.model import Weights
-from fedkanecoc.queries.training import UpdateSums
+from fedkanecoc.queries.updates import UpdateSums
 from fedkanecoc.tensors import Tensors, copied, nest, part
 
 
@@ -40,7 +40,8 @@ class Memories:
 
     def add_total(self, clients: Sequence[int], server_round: int, sums: UpdateSums) -> None:
         """As `add` for each client. Only the sum of the rows matters, so new ones share theirs."""
-        new = [client for client in clients if not self.accepted[client]]
+        accepted = self.accepted.tolist()
+        new = [client for client in clients if not accepted[client]]
         for place, client in enumerate(new):
             self.rows[client] = (round(float(sums.new_rows)) + place) // len(new)
         self.accepted[list(clients)] = server_round
@@ -55,8 +56,9 @@ class Memories:
         all_rows = int(self.rows.sum()) * len(self.rows) / int(self.rows.count_nonzero())
         return {name: self.total[name] / all_rows for name in like}
 
-    def checkpointed_rounds(self, client: int) -> tuple[int, ...]:
-        return int(self.at_last_checkpoint[client]), int(self.at_previous_checkpoint[client])
+    def rounds(self) -> Tensor:
+        """3 x clients: the accepted round, and those at the last two checkpoints."""
+        return torch.stack([self.accepted, self.at_last_checkpoint, self.at_previous_checkpoint])
 
     def forgotten(self) -> "Memories":
         zeros = torch.zeros_like(self.rows)
@@ -68,8 +70,7 @@ class Memories:
         )
 
     def to_tensors(self) -> Tensors:
-        rounds = torch.stack([self.accepted, self.at_last_checkpoint, self.at_previous_checkpoint])
-        return nest(total=self.total) | {"rows": self.rows, "accepted": rounds}
+        return nest(total=self.total) | {"rows": self.rows, "accepted": self.rounds()}
 
     @classmethod
     def from_tensors(cls, tensors: Tensors) -> "Memories":

@@ -42,6 +42,8 @@ def assign_bits(
     Bits are given out in rotation, and each round goes on where the last one stopped. So no bit is
     ever trained more than once less than another.
     """
+    if bits_each == bits:
+        return dict.fromkeys(sorted(clients), tuple(range(bits)))
     given_before = (server_round - 1) * len(clients) * bits_each
     assignment = {}
     for place, client in enumerate(clients):

@@ -11,6 +11,7 @@ from fedkanecoc.models.model import Model
 class Federation:
     size: int  # clients, numbered from 0
     is_masked = False  # whether `add_up` shows the server no single reply
+    has_cohorts = False  # whether `add_up` spares the single replies, and so is the faster
     most_unknowns: float = inf  # that products of rows may have, or the clients would refuse
     without_classes: tuple[int, ...] = ()  # whose training rows the clients are to leave out
 
@@ -54,6 +55,9 @@ class Federation:
         """Whether `each` may ask for a client's scores on its held-out rows."""
         return True
 
+    def flush_stores(self) -> None:
+        """Before a checkpoint: have all that the clients remember on disk."""
+
     def attendance(self) -> dict[str, int]:
         """For a row of metrics: the `clients` that answered last, if there are clients."""
         return {}
@@ -69,6 +73,7 @@ class Wrapper(Federation):
     def __init__(self, federation: Federation) -> None:
         self.federation, self.size = federation, federation.size
         self.is_masked, self.most_unknowns = federation.is_masked, federation.most_unknowns
+        self.has_cohorts = federation.has_cohorts
 
     def each(
         self,
@@ -85,6 +90,9 @@ class Wrapper(Federation):
         self, requests: Mapping[int, Request], server_round: int = 0
     ) -> tuple[Any, list[int]]:
         return self.federation.add_up(requests, server_round)
+
+    def flush_stores(self) -> None:
+        self.federation.flush_stores()
 
     def attendance(self) -> dict[str, int]:
         return self.federation.attendance()

@@ -12,6 +12,7 @@ from fedkanecoc.federation.shard import Shard
 from fedkanecoc.federation.store import Store
 from fedkanecoc.models.model import Model
 from fedkanecoc.privacy.budget import Budget
+from fedkanecoc.privacy.disclosure import Content
 from fedkanecoc.privacy.guard import Guard
 from fedkanecoc.privacy.masking import Party
 from fedkanecoc.privacy.ring import KEY_BYTES
@@ -61,6 +62,12 @@ class Client:
             if query.noise_sharers() != 1:
                 raise RunError("it adds a share of the noise only under masks")
         return query.run(self, model.on(self.device))
+
+    def may_join(self, content: Content) -> bool:
+        """Whether its part of a total may be worked out with other simulated clients', in place of
+        its `answer`."""
+        is_honest = type(self).answer is Client.answer
+        return is_honest and not self.budget and self.guard.allows_single(content)
 
     def as_party(self) -> Party:
         """A simulated client's key lies in its memory, which follows it from worker to worker."""

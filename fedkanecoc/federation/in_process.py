@@ -3,13 +3,14 @@
 Threads are enough because torch and the Numba kernels release the interpreter lock.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
+from functools import partial
 from typing import Any, Self
 
 from fedkanecoc.federation.client import Client
+from fedkanecoc.federation.cohorts import Cohort, outcome_of, work_as_cohort
 from fedkanecoc.federation.exchange import exchange
-from fedkanecoc.federation.failures import Failure
 from fedkanecoc.federation.fallible import Conditions, FallibleFederation
 from fedkanecoc.federation.query import Request
 from fedkanecoc.hardware import threads
@@ -26,9 +27,9 @@ class InProcessFederation(FallibleFederation):
     """
 
     def __init__(self, clients: Sequence[Client], conditions: Conditions | None = None) -> None:
-        super().__init__(len(clients), conditions or Conditions())
+        rows = [len(client.train) for client in clients]
+        super().__init__(len(clients), conditions or Conditions(), rows)
         self.clients = clients
-        self._sizes = {number: len(client.train) for number, client in enumerate(clients)}
         self._pool = threads(self.conditions.workers)
         self._unanswered = 0
 
@@ -40,21 +41,30 @@ class InProcessFederation(FallibleFederation):
         self._pool.shutdown(wait=not self._unanswered, cancel_futures=True)
 
     def deliver(self, requests: Mapping[int, Request], window: int) -> Iterator[Any]:
-        def send(clients: Sequence[int]) -> dict[int, Future[Any]]:
-            self._unanswered += len(clients)
-            return {c: self._pool.submit(_answer, self.clients[c], requests[c]) for c in clients}
+        jobs = [partial(outcome_of, self.clients[c], request) for c, request in requests.items()]
+        return self._run(jobs, [self.rows[client] for client in requests], window)
+
+    def deliver_cohorts(self, cohorts: Sequence[Cohort], window: int) -> Iterator[Any]:
+        jobs = [partial(work_as_cohort, cohort, self.clients) for cohort in cohorts]
+        return self._run(jobs, self.rows_of(cohorts), window)
+
+    def flush_stores(self) -> None:
+        for client in self.clients:
+            client.store.flush()
+
+    def _run(
+        self, jobs: Sequence[Callable[[], Any]], rows: Sequence[int], window: int
+    ) -> Iterator[Any]:
+        def send(places: Sequence[int]) -> dict[int, Future[Any]]:
+            self._unanswered += len(places)
+            return {place: self._pool.submit(jobs[place]) for place in places}
 
         def collect(calls: Mapping[int, Future[Any]], silence: float) -> dict[int, Any]:
             done, _ = wait(calls.values(), _POLL_SECONDS, FIRST_COMPLETED)
             self._unanswered -= len(done)
-            return {client: call.result() for client, call in calls.items() if call in done}
+            return {place: call.result() for place, call in calls.items() if call in done}
 
-        timeout, sizes = self.conditions.timeout, self._sizes
-        return exchange(list(requests), send, collect, window=window, timeout=timeout, sizes=sizes)
-
-
-def _answer(client: Client, request: Request) -> Any:
-    try:
-        return client.answer(*request)
-    except Exception as error:
-        return Failure.from_error(error)
+        timeout, sizes = self.conditions.timeout, dict(enumerate(rows))
+        return exchange(
+            range(len(jobs)), send, collect, window=window, timeout=timeout, sizes=sizes
+        )

@@ -6,7 +6,7 @@ that fits in JSON, so `wire` can carry them all.
 
 import hashlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
@@ -15,8 +15,9 @@ from torch import Tensor
 
 from fedkanecoc.errors import RunError
 from fedkanecoc.federation.client import Client
-from fedkanecoc.federation.shard import Shard
-from fedkanecoc.federation.wire import as_text, tensor_fields, tensors_in
+from fedkanecoc.federation.failures import Failure
+from fedkanecoc.federation.shard import JoinedShard, Shard
+from fedkanecoc.federation.wire import as_text, count_bytes, shapes_of, tensor_fields, tensors_in
 from fedkanecoc.models.model import Model
 from fedkanecoc.privacy.disclosure import Content
 from fedkanecoc.tensors import Tensors, nest, part
@@ -80,6 +81,10 @@ class Sums:
     def check(self) -> None:
         """Raise a `RunError` if no rows could have these sums."""
 
+    def check_finite(self) -> None:
+        if not all(math.isfinite(tensor.sum()) for tensor in tensors_in(self).values()):
+            raise RunError("its sums are not finite")
+
     def add(self, other: Self, factor: float = 1) -> None:
         """In place."""
         others = tensors_in(other)
@@ -101,8 +106,25 @@ class Sums:
 Total = TypeVar("Total", bound=Sums)
 
 
+class Member(NamedTuple):
+    """Of a cohort. The members' queries differ at most in what `for_all` leaves out."""
+
+    client: Client
+    query: Any
+
+
 class Summable(Query[Reply]):
-    """A query whose replies can be added up under masks."""
+    """A query whose replies can be added up: under masks, or within a cohort."""
+
+    @property
+    def sums_type(self) -> type:
+        """That of its summands."""
+        return self.reply_type
+
+    @property
+    def uses_store(self) -> bool:
+        """Whether it may read or write what a client remembers."""
+        return True
 
     def summands(self, reply: Reply, model: Model) -> Sums:
         """What a client adds to the total."""
@@ -111,6 +133,18 @@ class Summable(Query[Reply]):
     def no_summands(self, model: Model) -> Sums:
         """Zeros, of the shapes and types that `summands` gives."""
         raise NotImplementedError
+
+    def zero(self, model: Model) -> Sums:
+        """What the server adds the summands to. It shows their shapes too."""
+        return self.no_summands(model)
+
+    def reply_bytes(self, model: Model) -> int:
+        """Of one client's reply."""
+        return count_bytes(tensors_in(self.no_summands(model)))
+
+    def sum_together(self, members: Sequence[Member], model: Model) -> Sums | None:
+        """The total of these clients' summands, if there is a faster way to it than by replies."""
+        return None
 
     def unknowns(self, model: Model) -> int:
         """If its sums are products of the rows' columns, how many independent columns there are.
@@ -123,6 +157,15 @@ class Summable(Query[Reply]):
 
 
 class SumQuery(Summable[Total]):
+    @property
+    def joins_rows(self) -> bool:
+        """Whether several clients' rows give the total of their sums, and give it faster."""
+        return False
+
+    @property
+    def uses_store(self) -> bool:
+        return type(self).run is not SumQuery.run  # `sum_rows` never sees the client
+
     def sum_rows(self, rows: Shard, model: Model) -> Total:
         raise NotImplementedError
 
@@ -132,13 +175,19 @@ class SumQuery(Summable[Total]):
     def run(self, client: Client, model: Model) -> Total:
         return self.sum_rows(self.rows_of(client), model).converted(Tensor.cpu)
 
+    def sum_together(self, members: Sequence[Member], model: Model) -> Total | None:
+        shards = [self.rows_of(client) for client, _ in members] if self.joins_rows else []
+        if not JoinedShard.can_join(shards):
+            return None
+        return self.sum_rows(JoinedShard(shards), model).converted(Tensor.cpu)
+
     def identity(self, model: Model) -> bytes:
         """Equal only if the same rows would give the same sums."""
         features = model.features.fingerprint() if model.features else b""
         return type(self).__name__.encode() + features
 
     def zero(self, model: Model) -> Total:
-        """The sums over no rows, in float64, to add replies to. It shows their shapes too."""
+        """The sums over no rows, in float64."""
         return self.no_summands(model).converted(lambda tensor: tensor.to("cpu", torch.float64))
 
     def summands(self, reply: Total, model: Model) -> Total:
@@ -148,9 +197,21 @@ class SumQuery(Summable[Total]):
         return self.sum_rows(Shard.empty(model.spec), model)
 
     def validate(self, reply: Total, model: Model) -> None:
-        if not all(math.isfinite(tensor.sum()) for tensor in tensors_in(reply).values()):
-            raise RunError("its sums are not finite")
+        reply.check_finite()
         reply.check()
+
+
+def validated(outcome: Any, request: Request, shaped_like: Sums | None = None) -> Any:
+    """The reply, or a `Failure` that says why it is refused. Nothing reaches a model otherwise."""
+    if isinstance(outcome, Failure):
+        return outcome
+    if shaped_like and shapes_of(tensors_in(outcome)) != shapes_of(tensors_in(shaped_like)):
+        return Failure("its sums do not have the shape that was asked for")
+    try:
+        request.query.validate(outcome, request.model)
+    except RunError as error:
+        return Failure(str(error))
+    return outcome
 
 
 def check_counts(counts: Tensor) -> None:

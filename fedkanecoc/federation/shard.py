@@ -91,7 +91,7 @@ class Shard:
         if not features and device.type == "cpu":
             return self._piece(self._rows, device).flatten(1)
 
-        key = (features.fingerprint() if features else b"", device)
+        key = _key_of_inputs(model)
         if key in self._kept:
             return self._kept[key]
 
@@ -124,3 +124,29 @@ class Shard:
 
     def _piece(self, rows: np.ndarray, device: torch.device) -> Tensor:
         return torch.as_tensor(np.asarray(self._examples[rows]), device=device)
+
+
+class JoinedShard(Shard):
+    """The rows of several shards of one split. They keep their own inputs."""
+
+    def __init__(self, shards: Sequence[Shard]) -> None:
+        self.shards, self._examples = shards, shards[0]._examples
+        self._rows = np.concatenate([shard._rows for shard in shards])
+        self.labels = np.concatenate([shard.labels for shard in shards])
+
+    @staticmethod
+    def can_join(shards: Sequence[Shard]) -> bool:
+        return len({id(shard._examples) for shard in shards}) == 1
+
+    def inputs(self, model: Model, pool: Executor | None = None) -> Tensor:
+        return torch.cat(inputs_of_each(self.shards, model))
+
+
+def inputs_of_each(shards: Sequence[Shard], model: Model) -> list[Tensor]:
+    """As `Shard.inputs`, which takes longer to recognise the features than to train few rows."""
+    key = _key_of_inputs(model)
+    return [shard._kept[key] if key in shard._kept else shard.inputs(model) for shard in shards]
+
+
+def _key_of_inputs(model: Model) -> tuple[bytes, torch.device]:
+    return model.features.fingerprint() if model.features else b"", model.device

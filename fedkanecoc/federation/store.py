@@ -30,8 +30,19 @@ class Store:
             with self.writing() as folder:
                 write_sealed(folder / name, tensors)
 
-    def files(self, prefix: str) -> list[Path]:
-        return list(self.folder.glob(f"{prefix}*")) if self.folder else []
+    def write_soon(self, name: str, tensors: Tensors) -> None:
+        """For what is of use after a crash only if a checkpoint refers to it."""
+        self.write(name, tensors)
+
+    def flush(self) -> None:
+        """Before a checkpoint."""
+
+    def file_names(self, prefix: str) -> list[str]:
+        return [file.name for file in self.folder.glob(f"{prefix}*")] if self.folder else []
+
+    def delete_file(self, name: str) -> None:
+        assert self.folder
+        (self.folder / name).unlink(missing_ok=True)
 
     @contextmanager
     def writing(self) -> Iterator[Path]:
@@ -43,3 +54,31 @@ class Store:
         except OSError as error:
             message = f"it cannot write what it must remember: {error.strerror}"
             raise self.error_type(message) from error
+
+
+@dataclass
+class DeferredStore(Store):
+    """For a client in the server's own process, which can be told when a checkpoint is taken.
+    Writing its memory in every round would take longer than its training."""
+
+    _unsaved: set[str] = field(default_factory=set)
+    _listed: dict[str, list[str]] = field(default_factory=dict)  # file names, by prefix
+
+    def write_soon(self, name: str, tensors: Tensors) -> None:
+        self.in_memory[name] = tensors
+        self._unsaved.add(name)
+
+    def flush(self) -> None:
+        for name in self._unsaved & self.in_memory.keys():
+            self.write(name, self.in_memory[name])
+        self._unsaved.clear()
+        self._listed.clear()
+
+    def file_names(self, prefix: str) -> list[str]:
+        if prefix not in self._listed:
+            self._listed[prefix] = super().file_names(prefix)
+        return self._listed[prefix]
+
+    def delete_file(self, name: str) -> None:
+        super().delete_file(name)
+        self._listed.clear()

@@ -23,6 +23,7 @@ CONFIG, ARRAYS, FROZEN = "config", "arrays", "frozen"
 QUERY, SPEC = "query", "spec"
 # What a node needs besides the query: the run's settings, and the name or path of its store.
 SETTINGS, STORE = "settings", "store"
+COHORT = "cohort"  # the simulated clients that a message is for, if it wants only their total
 # The kinds of message. A simulated node says which client it is, and a deployed one what it holds.
 IDENTIFY, DESCRIBE, SUM, TRAIN = "query", "query.describe", "query.sum", "train"
 CLIENT, CLIENT_COUNT = "partition-id", "num-partitions"

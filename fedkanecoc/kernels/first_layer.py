@@ -6,17 +6,32 @@ visit just those, with the outputs of many bits side by side in lanes.
 weights   tiles x inputs x slots x lanes; the slots are the terms, then `scale` if there is one
 x         rows x inputs
 y         rows x (tiles * lanes), the outputs or their gradients
+scratch   inputs x slots x lanes, padded to whole cache lines
 table     per level, the first of its neighbours, and all its terms; per term, the constant that
-          centring takes from it; and the number of neighbours, as a `width`, to unroll them
+          centring takes from it; and as a `width` each, to unroll them, the number of neighbours
+          and of the terms whose gradients are summed at once
 """
 
 import numpy as np
 
 from fedkanecoc.kernels.descent import Step, adam
-from fedkanecoc.kernels.lanes import add_product, compiled, load, splat, store
+from fedkanecoc.kernels.lanes import (
+    add_product,
+    add_products,
+    compiled,
+    load,
+    load_padded,
+    repeat,
+    splat,
+    store,
+    store_padded,
+)
 
 Width = tuple[int, ...]
-Table = tuple[np.ndarray, np.ndarray, np.ndarray, Width]
+Table = tuple[np.ndarray, np.ndarray, np.ndarray, Width, Width]
+# As in `LinearCorrection`: the pull, the weights that it is towards, the shift, and the sums of the
+# gradients. Each array is laid out like the weights, or is empty if it is not wanted.
+Correction = tuple[np.float32, np.ndarray, np.ndarray, np.ndarray]
 
 
 @compiled
@@ -29,7 +44,7 @@ def forward(
     width: Width,
 ) -> None:
     """`scratch` holds the edges of as many inputs as stay in the fastest cache."""
-    firsts, values, centres, run = table
+    firsts, values, centres, run, _ = table
     tiles, inputs, slots, _ = weights.shape
     terms, taps, one = len(centres), len(run), splat(1, width)
     y[:] = 0
@@ -41,7 +56,7 @@ def forward(
                 scale = load(weights, at + terms, width) if slots > terms else one
                 for t in range(terms):
                     edge = load(weights, at + t, width) * (scale if t < terms - 1 else one)
-                    store(scratch, i * terms + t, edge)
+                    store_padded(scratch, i * terms + t, edge)
                     shift = add_product(shift, edge, centres[t])
             for r in range(len(x)):
                 total = load(y, r * tiles + tile, width) - shift
@@ -49,11 +64,11 @@ def forward(
                     level = x[r, np.uintp(start + i)]
                     first = firsts[level]
                     edge = (
-                        load(scratch, i * terms + terms - 1, width)
+                        load_padded(scratch, i * terms + terms - 1, width)
                         * values[level, np.uintp(terms - 1)]
                     )
                     for t in range(taps):
-                        term = load(scratch, i * terms + first + t, width)
+                        term = load_padded(scratch, i * terms + first + t, width)
                         edge = add_product(edge, term, values[level, np.uintp(first + t)])
                     total += edge
                 store(y, r * tiles + tile, total)
@@ -70,48 +85,44 @@ def update(
     y: np.ndarray,
     scratch: np.ndarray,
     step: Step,
+    correction: Correction,
     width: Width,
 ) -> None:
     """Each edge's gradient is used as soon as it is made. Without `moments` the step is SGD's;
     `fresh` ones count as zeros, whatever they hold, and `final` ones are not stored."""
-    firsts, values, centres, run = table
+    _, values, centres, _, at_once = table
+    pull, anchor, shift, gradient_sums = correction
     tiles, inputs, slots, _ = weights.shape
-    terms, taps, zero = len(centres), len(run), splat(0, width)
-    lows, highs = x[0].copy(), x[0].copy()
-    for r in range(len(x)):
-        for i in range(inputs):
-            lows[i], highs[i] = min(lows[i], x[r, i]), max(highs[i], x[r, i])
+    terms, zero = len(centres), splat(0, width)
     for tile in range(tiles):
-        total = zero
+        negative_total = zero
         for r in range(len(x)):
-            total += load(y, r * tiles + tile, width)
+            negative_total = negative_total - load(y, r * tiles + tile, width)
         for i in range(inputs):
-            for t in range(terms):
-                store(scratch, t, total * -centres[t])
-            # The terms that any row reaches, then the last: two at a time, summed in registers.
-            end = firsts[highs[i]] + taps
-            for t in range(firsts[lows[i]], end + 1, 2):
-                a, b = (
-                    np.uintp(t if t < end else terms - 1),
-                    np.uintp(t + 1 if t + 1 < end else terms - 1),
-                )
-                of_a, of_b = load(scratch, a, width), load(scratch, b, width)
+            for start in range(0, terms, len(at_once)):
+                first = min(start, terms - len(at_once))
+                sums = add_products(repeat(zero, at_once), negative_total, centres, first)
                 for r in range(len(x)):
-                    level, gradient = x[r, i], load(y, r * tiles + tile, width)
-                    of_a = add_product(of_a, gradient, values[level, a])
-                    of_b = add_product(of_b, gradient, values[level, b])
-                store(scratch, a, of_a)
-                store(scratch, b, of_b)
+                    gradient = load(y, r * tiles + tile, width)
+                    sums = add_products(sums, gradient, values, x[r, i] * terms + first)
+                for t in range(len(at_once)):
+                    store_padded(scratch, first + t, sums[t])
 
             at = (tile * inputs + i) * slots
             if slots > terms:
                 scale, of_scale = load(weights, at + terms, width), zero
                 for t in range(terms - 1):
-                    of_scale += load(scratch, t, width) * load(weights, at + t, width)
-                    store(scratch, t, load(scratch, t, width) * scale)
-                store(scratch, terms, of_scale)
+                    of_scale += load_padded(scratch, t, width) * load(weights, at + t, width)
+                    store_padded(scratch, t, load_padded(scratch, t, width) * scale)
+                store_padded(scratch, terms, of_scale)
             for t in range(slots):
-                weight, gradient = load(weights, at + t, width), load(scratch, t, width)
+                weight, gradient = load(weights, at + t, width), load_padded(scratch, t, width)
+                if gradient_sums.size:
+                    store(gradient_sums, at + t, load(gradient_sums, at + t, width) + gradient)
+                if pull:
+                    gradient = add_product(gradient, weight - load(anchor, at + t, width), pull)
+                if shift.size:
+                    gradient += load(shift, at + t, width)
                 if moments.size:
                     m, v = 2 * (at + t), 2 * (at + t) + 1
                     mean = zero if fresh else load(moments, m, width)
@@ -123,3 +134,18 @@ def update(
                 else:
                     weight = add_product(weight, gradient, -step[0])
                 store(weights, at + t, weight)
+
+
+@compiled
+def move_change(
+    weights: np.ndarray, anchor: np.ndarray, factors: np.ndarray, total: np.ndarray, width: Width
+) -> None:
+    """Add `(weights - anchor) * factors` to `total`, and put the weights back to `anchor`.
+    `factors` is tiles x lanes."""
+    tiles, inputs, slots, _ = weights.shape
+    for tile in range(tiles):
+        factor = load(factors, tile, width)
+        for at in range(tile * inputs * slots, (tile + 1) * inputs * slots):
+            start = load(anchor, at, width)
+            store(total, at, load(total, at, width) + (load(weights, at, width) - start) * factor)
+            store(weights, at, start)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fedkanecoc.kernels.descent import Step
-from fedkanecoc.kernels.first_layer import Table, Width, forward, update
+from fedkanecoc.kernels.first_layer import Correction, Table, Width, forward, update
 from fedkanecoc.kernels.lanes import compiled
 from fedkanecoc.kernels.later_layers import cross_entropy
 
@@ -25,6 +25,7 @@ def sgd_steps(
     y: np.ndarray,
     loss: tuple[Any, ...],
     step: Step,
+    correction: Correction,
 ) -> float:
     """In batches of as many rows as `y` has. Gives the sum of the rows' losses."""
     total, no_moments = 0.0, np.zeros(0, np.float32)
@@ -33,5 +34,7 @@ def sgd_steps(
         logits = y[: len(batch)]
         forward(weights, table, batch, logits, scratch, width)
         total += cross_entropy(logits, labels[start:], *loss) * len(batch)
-        update(weights, no_moments, True, True, table, batch, logits, scratch, step, width)
+        update(
+            weights, no_moments, True, True, table, batch, logits, scratch, step, correction, width
+        )
     return total

@@ -7,9 +7,10 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from fedkanecoc.kernels.lanes import EIGHT, compiled
+from fedkanecoc.kernels.lanes import compiled
 
 _BLOCK = 128  # its lines stay in the fastest cache
+_EIGHT = ir.VectorType(ir.FloatType(), 8)
 _LOW, _HIGH = (
     ir.VectorType(ir.IntType(32), 8)([half + i // 2 + i % 2 * 8 for i in range(8)])
     for half in (0, 4)
@@ -43,7 +44,7 @@ def _square(_: Any, source: Any, rows: Any, i: Any, target: Any, columns: Any, j
             starts = builder.gep(starts, [values[side + 2]])
             places = [builder.load(builder.gep(starts, [shift.type(k)])) for k in range(8)]
             pointers = [builder.gep(numbers, [builder.add(place, shift)]) for place in places]
-            return [builder.bitcast(pointer, EIGHT.as_pointer()) for pointer in pointers]
+            return [builder.bitcast(pointer, _EIGHT.as_pointer()) for pointer in pointers]
 
         lines = [builder.load(address, align=4) for address in addresses(0, values[5])]
         for _ in range(3):  # three perfect shuffles of 64 numbers are a transposition

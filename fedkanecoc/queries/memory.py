@@ -8,7 +8,7 @@ import torch
 from fedkanecoc.errors import RunError
 from fedkanecoc.federation.store import Store
 from fedkanecoc.models.model import Weights
-from fedkanecoc.tensors import Tensors, copied
+from fedkanecoc.tensors import Tensors
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class RoundStore:
         return stored
 
     def write(self, tensors: Tensors, server_round: int) -> None:
-        self.store.write(f"{self.kind}-{server_round}", tensors)
+        self.store.write_soon(f"{self.kind}-{server_round}", tensors)
 
     def prune(self, server_round: int, checkpointed_rounds: Sequence[int]) -> None:
         """Drop the earlier ones that neither this run nor a resumed one can ask for."""
@@ -41,26 +41,35 @@ class RoundStore:
         for name in set(self.store.in_memory) - {f"{prefix}{self.accepted_round}"}:
             if name.startswith(prefix):
                 del self.store.in_memory[name]
-        for file in self.store.files(prefix):
-            number = int(file.stem.removeprefix(prefix))
+        for name in self.store.file_names(prefix):
+            number = int(name.removeprefix(prefix).partition(".")[0])
             if number < server_round and number not in (self.accepted_round, *checkpointed_rounds):
-                file.unlink(missing_ok=True)
+                self.store.delete_file(name)
 
 
 class ClientMemory:
-    """What an objective remembers, of all blocks. It starts as zeros."""
+    """What an objective remembers. It starts as zeros, for all `block_count` blocks.
 
-    def __init__(self, rounds: RoundStore, blocks: int, like: Weights) -> None:
-        self.rounds, stored = rounds, rounds.read()
-        if stored:
-            self.tensors = copied({name: stored[name] for name in like})
-        else:
-            self.tensors = {name: torch.zeros(blocks, *t.shape[1:]) for name, t in like.items()}
+    `recalled` is its part for the `blocks` that are trained now, and must not be changed.
+    """
 
-    def of_blocks(self, blocks: Sequence[int]) -> Weights:
-        return {name: tensor[list(blocks)] for name, tensor in self.tensors.items()}
+    def __init__(
+        self, rounds: RoundStore, blocks: Sequence[int], block_count: int, like: Weights
+    ) -> None:
+        self.rounds, self.tensors = (
+            rounds,
+            rounds.read()
+            or {name: torch.zeros(block_count, *tensor.shape[1:]) for name, tensor in like.items()},
+        )
+        self.blocks = torch.tensor(blocks) if len(blocks) < block_count else None
+        self.recalled = {
+            name: self.tensors[name] if self.blocks is None else self.tensors[name][self.blocks]
+            for name in like
+        }
 
-    def add(self, blocks: Sequence[int], change: Weights, server_round: int) -> None:
-        for name, tensor in self.tensors.items():
-            tensor[list(blocks)] += change[name]
-        self.rounds.write(self.tensors, server_round)
+    def add(self, change: Weights, server_round: int) -> None:
+        tensors = {name: recalled + change[name] for name, recalled in self.recalled.items()}
+        if self.blocks is not None:
+            for name, part in tensors.items():
+                tensors[name] = self.tensors[name].index_copy(0, self.blocks, part)
+        self.rounds.write(tensors, server_round)

@@ -47,6 +47,8 @@ class CountClasses(SumQuery[ClassCounts]):
 
     with_maps: bool = True
 
+    joins_rows = True
+
     def content(self, model: Model) -> Content:
         return "sums" if self.with_maps and model.filter_bank else "counts"
 
@@ -164,6 +166,8 @@ class MeasureTraits(SumQuery[TraitMoments]):
     reply_type = TraitMoments
 
     with_pairs: bool = True  # else each trait is multiplied only by the 1 and by itself
+
+    joins_rows = True
 
     def unknowns(self, model: Model) -> int:
         return min(model.spec.inputs, MOST_TRAITS) + 1 if self.with_pairs else 0

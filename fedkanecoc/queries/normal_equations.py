@@ -65,6 +65,10 @@ class SumNormalEquations(SumQuery[NormalEquations]):
     jitter: int = 0  # copies of each image
     balance_site: bool = False
 
+    @property
+    def joins_rows(self) -> bool:
+        return not self.balance_site
+
     def unknowns(self, model: Model) -> int:
         return Design(model).unknowns
 

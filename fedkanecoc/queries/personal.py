@@ -16,8 +16,8 @@ from fedkanecoc.models.files import model_bytes
 from fedkanecoc.models.model import Model, check_finite
 from fedkanecoc.privacy.disclosure import Content
 from fedkanecoc.queries.evaluation import TEMPERATURES, Evaluate, temperature_losses
+from fedkanecoc.queries.local_training import PERSONAL
 from fedkanecoc.queries.memory import RoundStore
-from fedkanecoc.queries.training import PERSONAL
 from fedkanecoc.seeds import generator
 from fedkanecoc.storage import write_whole
 from fedkanecoc.tensors import Tensors, copied

@@ -1,36 +1,24 @@
 """A client's part of a round: train the server's model on its own rows, and report."""
 
-from contextlib import AbstractContextManager
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from math import ceil, isfinite
 from typing import Any, Literal, Self
 
-import numpy as np
 import torch
-from torch import Tensor
 
 from fedkanecoc import plugins
 from fedkanecoc.errors import RunError
 from fedkanecoc.federation.client import Client
-from fedkanecoc.federation.query import MAX_ROWS, Summable, Sums, check_not_negative
-from fedkanecoc.federation.wire import shapes_of
-from fedkanecoc.global_draws import GlobalDraws
-from fedkanecoc.models.heads import FindingsHead
-from fedkanecoc.models.model import Model, Weights, check_finite, per_block
+from fedkanecoc.federation.query import MAX_ROWS, Member, Summable
+from fedkanecoc.federation.wire import count_bytes, shapes_of
+from fedkanecoc.models.model import Model, check_finite, per_block
 from fedkanecoc.privacy.disclosure import Content
-from fedkanecoc.queries.memory import ClientMemory, RoundStore
-from fedkanecoc.seeds import generator
+from fedkanecoc.queries.local_training import train_alone, train_together
+from fedkanecoc.queries.updates import ClientUpdate, UpdateAdder, UpdateSums
 from fedkanecoc.settings import Settings
-from fedkanecoc.tensors import Tensors, copied
-from fedkanecoc.training.loop import Recipe, Trainer
-from fedkanecoc.training.objectives import Objective
-from fedkanecoc.training.personal import PullToServer, own_tensors, with_own
-
-PERSONAL = "personal"  # what a client stores its own tensors as
-
-# The shared model's loss is measured on about this share of the rows that were trained on since it
-# was last measured.
-_LOSS_SAMPLE_SHARE, _FEWEST_LOSS_ROWS = 1 / 8, 64
+from fedkanecoc.tensors import Tensors
+from fedkanecoc.training.loop import Recipe
 
 
 @dataclass(frozen=True)
@@ -63,45 +51,14 @@ class LocalPlan:
         by_rows = self.weighting == "examples" or self.steps
         return rows if by_rows else min(rows, self.recipe.batch_size)
 
-
-@dataclass(frozen=True)
-class ClientUpdate:
-    """Its tensors are of the blocks that the client was sent."""
-
-    server_round: int
-    fingerprint: str  # of the spec that it was trained under
-    examples: int
-    steps: int
-    shared_loss: float | None  # of the server's model before the client trained it, if asked for
-    local_loss: float  # the mean over its last pass, while it trained
-    bit_weights: tuple[float, ...]  # how much it counts, for each block
-    arrays: Tensors  # the trained weights, or their change if `is_change`
-    is_change: bool = False
-    statistics: Tensors = field(default_factory=dict)
-    memory_change: Tensors = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class UpdateSums(Sums):
-    """Updates in the form in which they add up: each part times the weight that it is averaged by.
-    That is the bit weights for the change, and the rows for all others."""
-
-    bit_weights: Tensor
-    rows: Tensor
-    new_rows: Tensor  # of the clients that had no update accepted before
-    steps: Tensor  # by block, times the bit weights
-    losses: Tensor  # the shared model's, and the local one
-    change: Tensors
-    statistics: Tensors
-    memory_change: Tensors
-
-    def check(self) -> None:
-        check_not_negative(torch.cat([self.bit_weights, self.rows, self.new_rows, self.steps]))
+    def count_steps(self, rows: int) -> int:
+        return self.steps or self.epochs * ceil(rows / self.recipe.batch_size)
 
 
 @dataclass(frozen=True)
 class TrainLocally(Summable[ClientUpdate]):
     reply_type = ClientUpdate
+    sums_type = UpdateSums
     needs_weights = True
 
     plan: LocalPlan
@@ -111,6 +68,7 @@ class TrainLocally(Summable[ClientUpdate]):
     bits: tuple[int, ...]  # the blocks that the client is sent
     block_count: int  # of the whole model
     measured_rounds: int = 1  # that the shared model's loss stands for; 0 if it is not wanted
+    fewest_loss_rows: int = 64  # on which that loss is measured
     known_examples: int = 0  # what the client has claimed before, if it has
     objective: str = ""  # a reference to its class
     objective_options: dict[str, Any] = field(default_factory=dict)
@@ -127,85 +85,44 @@ class TrainLocally(Summable[ClientUpdate]):
     def for_all(self) -> Self:
         return replace(self, known_examples=0, accepted_round=0, checkpointed_rounds=())
 
+    @property
+    def uses_store(self) -> bool:
+        return bool(
+            self.plan.personal or (self.objective and plugins.load(self.objective).remembers)
+        )
+
     def summands(self, reply: ClientUpdate, model: Model) -> UpdateSums:
-        rows, weights = reply.examples, torch.tensor(reply.bit_weights, dtype=torch.float64)
-        factors = weights
-        if self.sums_change_per_step:
-            weights = (weights > 0).double() * rows
-            factors = weights / reply.steps
-        change = reply.arrays
+        adder = UpdateAdder(len(self.bits), self.sums_change_per_step)
+        factors = torch.from_numpy(adder.add(reply, is_new=not self.accepted_round))
+        change = {name: tensor.float() for name, tensor in reply.arrays.items()}
         if not reply.is_change:
             change = {name: change[name] - sent.cpu() for name, sent in model.weights().items()}
-        return UpdateSums(
-            weights,
-            rows=weights.new_tensor([rows]),
-            new_rows=weights.new_tensor([0 if self.accepted_round else rows]),
-            steps=weights * reply.steps,
-            losses=weights.new_tensor([reply.shared_loss or 0, reply.local_loss]) * rows,
-            change={name: t.float() * per_block(factors, t.float()) for name, t in change.items()},
-            statistics={name: t.double() * rows for name, t in reply.statistics.items()},
-            memory_change={name: t.float() * rows for name, t in reply.memory_change.items()},
-        )
+        return adder.sums({name: t * per_block(factors, t) for name, t in change.items()})
 
     def no_summands(self, model: Model) -> UpdateSums:
-        nothing = ClientUpdate(
-            *(self.server_round, model.spec.fingerprint),
-            examples=0,
-            steps=1,
-            shared_loss=0,
-            local_loss=0,
-            bit_weights=(0,) * len(self.bits),
-            arrays=copied(model.weights()),
-            statistics=copied(model.statistics()),
-            memory_change=self.mean_memory,
+        def zeros(like: Tensors, kind: torch.dtype) -> Tensors:
+            return {name: torch.zeros(tensor.shape, dtype=kind) for name, tensor in like.items()}
+
+        adder = UpdateAdder(len(self.bits), self.sums_change_per_step)
+        return replace(
+            adder.sums(zeros(model.weights(), torch.float32)),
+            statistics=zeros(model.statistics(), torch.float64),
+            memory_change=zeros(self.mean_memory, torch.float32),
         )
-        return self.summands(nothing, model)
+
+    def reply_bytes(self, model: Model) -> int:
+        in_float32 = count_bytes(model.weights(), self.mean_memory)
+        return in_float32 // (2 if self.plan.half_precision else 1) + count_bytes(
+            model.statistics()
+        )
 
     def run(self, client: Client, model: Model) -> ClientUpdate:
-        if self.without_classes:
-            client = replace(client, train=client.train.without(self.without_classes))
-        plan, sent, inputs = self.plan, model.weights(), client.train.inputs(model)
-        personal = RoundStore(client.store, PERSONAL, self.accepted_round)
-        if plan.personal in ("fedper", "fedbn"):
-            model = with_own(model, personal.read())
+        return train_alone(Member(client, self), model)
 
-        start = model.weights()
-        trained = model.working_copy()
-        memory, objective = self._memory_and_objective(client, model, trained)
-        trainer = Trainer(trained, inputs, client.train.labels, plan.recipe, objective, start)
-        shared_loss = self._shared_loss(trainer) if self.measured_rounds else None
-        steps, local_loss = self._train(trainer, client)
-
-        if plan.personal:
-            own = self._ditto(client, model, personal) if plan.personal == "ditto" else trained
-            personal.prune(self.server_round, self.checkpointed_rounds)
-            personal.write(copied(own_tensors(own, plan.personal)), self.server_round)
-
-        # A change is far smaller than a weight, so 16 bits lose far less of it.
-        kind = torch.float16 if plan.half_precision else torch.float32
-        weights = trained.weights()
-        memory_change: Weights = {}
-        if memory and objective:
-            with self._seeded(client, "memory"):
-                remembered = objective.memory()
-            is_sent = objective.shares_memory
-            before = copied(memory.of_blocks(self.bits), model.device)
-            change = _change(before, remembered, kind if is_sent else torch.float32)
-            memory.add(self.bits, change, self.server_round)
-            memory_change = change if is_sent else {}
-        return ClientUpdate(
-            self.server_round,
-            model.spec.fingerprint,
-            examples=len(client.train),
-            steps=steps,
-            shared_loss=shared_loss,
-            local_loss=local_loss,
-            bit_weights=self._bit_weights(trainer),
-            arrays=_change(sent, weights, kind) if plan.half_precision else copied(weights),
-            is_change=plan.half_precision,
-            statistics=copied(trained.statistics()),
-            memory_change=memory_change,
-        )
+    def sum_together(self, members: Sequence[Member], model: Model) -> UpdateSums | None:
+        if self.plan.personal or self.plan.half_precision or self.without_classes:
+            return None
+        return train_together(members, model)
 
     def validate(self, reply: ClientUpdate, model: Model) -> None:
         if reply.fingerprint != model.spec.fingerprint:
@@ -236,84 +153,3 @@ class TrainLocally(Summable[ClientUpdate]):
         )
         if not all(loss is not None and isfinite(loss) for loss in losses):
             raise RunError("its loss is not finite (try a lower learning-rate)")
-
-    def _memory_and_objective(
-        self, client: Client, model: Model, trained: Model
-    ) -> tuple[ClientMemory | None, Objective | None]:
-        if not self.objective:
-            return None, None
-        kind, start, memory = plugins.load(self.objective), model.weights(), None
-        if kind.remembers:
-            rounds = RoundStore(client.store, "memory", self.accepted_round)
-            memory = ClientMemory(rounds, self.block_count, start)
-            rounds.prune(self.server_round, self.checkpointed_rounds)
-        trained.set_weights(start)
-        with self._seeded(client, "objective"):
-            return memory, kind(
-                self.plan.settings,
-                start=copied(start, model.device),
-                own=copied(memory.of_blocks(self.bits) if memory else {}, model.device),
-                mean=copied(self.mean_memory, model.device),
-                model=trained,
-                server_model=model.for_one_thread(),
-                class_counts=client.train.class_counts(model.spec),
-                **self.objective_options,
-            )
-
-    def _ditto(self, client: Client, model: Model, personal: RoundStore) -> Model:
-        own, rows = with_own(model, personal.read()), client.train
-        pull = PullToServer(
-            self.plan.settings,
-            model.weights(),
-            {},
-            {},
-            self.plan.personal_strength,
-            model=own,
-            server_model=model,
-            class_counts=rows.class_counts(model.spec),
-        )
-        self._train(Trainer(own, rows.inputs(model), rows.labels, self.plan.recipe, pull), client)
-        return own
-
-    def _seeded(self, client: Client, purpose: str) -> AbstractContextManager[None]:
-        rng = generator(self.seed, purpose, self.server_round, client.number)
-        return GlobalDraws(rng, client.device).seeded()
-
-    def _train(self, trainer: Trainer, client: Client) -> tuple[int, float]:
-        """Gives the number of steps, and the mean loss of the last pass."""
-        rng = generator(self.seed, "batches", self.server_round, client.number)
-        per_pass = ceil(len(client.train) / self.plan.recipe.batch_size)
-        steps = self.plan.steps or self.plan.epochs * per_pass
-        for left in range(steps, 0, -per_pass):
-            loss = trainer.epoch(rng, self.progress, is_last=left <= per_pass, most_steps=left)
-        return steps, loss
-
-    @torch.no_grad()
-    def _shared_loss(self, trainer: Trainer) -> float:
-        """On the same sample of the client's rows each time. All would slow it by a third."""
-        rows, plan, model = len(trainer.labels), self.plan, trainer.model
-        rows_per_round = plan.steps * plan.recipe.batch_size or plan.epochs * rows
-        trained_rows = self.measured_rounds * rows_per_round
-        count = min(rows, max(_FEWEST_LOSS_ROWS, round(_LOSS_SAMPLE_SHARE * trained_rows)))
-        sample = torch.arange(count, device=model.device) * rows // count
-        labels = trainer.labels[sample]
-        logits = trainer.stepper.logits(trainer.inputs.index_select(0, sample))
-        if model.spec.is_multi_label:
-            logits = logits + trainer.terms.offset
-        losses = model.head.losses(logits, labels)
-        return float((losses * trainer.terms.row_weights(labels)).mean()) / model.head.questions
-
-    def _bit_weights(self, trainer: Trainer) -> tuple[float, ...]:
-        weights = np.full(len(self.bits), float(self.plan.most_weight(len(trainer.labels))))
-        head = trainer.model.head
-        if isinstance(head, FindingsHead):  # it has no say in a finding that it has no labels for
-            known = (trainer.labels[:, head.findings] >= 0).double().mean(0).numpy(force=True)
-            weights *= known.reshape(len(self.bits), -1).mean(axis=1)
-        elif self.plan.weighting == "balance":
-            variances = head.label_variance(trainer.class_counts)
-            weights *= variances.reshape(len(self.bits), -1).mean(axis=1)
-        return tuple(weights.tolist())
-
-
-def _change(before: Weights, after: Weights, kind: torch.dtype) -> dict[str, Tensor]:
-    return {name: (after[name] - tensor).to("cpu", kind) for name, tensor in before.items()}

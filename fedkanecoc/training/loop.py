@@ -15,7 +15,7 @@ from fedkanecoc.models.classifier import Classifier
 from fedkanecoc.models.heads import FindingsHead
 from fedkanecoc.models.model import Model, Weights
 from fedkanecoc.training.graphed_steps import graphed_stepper
-from fedkanecoc.training.objectives import Objective
+from fedkanecoc.training.objectives import LinearCorrection, Objective, is_linear_correction
 from fedkanecoc.training.steps import AutogradStepper, LossTerms, Stepper
 
 _INPUTS_PER_GATHER = 2**20
@@ -61,9 +61,9 @@ class Trainer:
         objective: Objective | None = None,
         start: Weights | None = None,
     ) -> None:
-        self.model, self.recipe = model, recipe
-        self.inputs = torch.as_tensor(inputs, device=model.device).flatten(1)
-        self.labels = torch.as_tensor(labels, device=model.device)
+        self.model, self.recipe, self.device = model, recipe, model.device
+        self.inputs = torch.as_tensor(inputs, device=self.device).flatten(1)
+        self.labels = torch.as_tensor(labels, device=self.device)
         counts = count_labels(labels, len(model.spec.class_names))
         weights = np.array(recipe.class_weights or np.ones(len(counts)))
         self.class_counts = weights * counts  # as the loss sees them
@@ -75,7 +75,7 @@ class Trainer:
             # which is the part that clients disagree on most.
             offset = model.head.log_prior(self.class_counts)
         self.terms = LossTerms(
-            *(torch.as_tensor(x.astype(np.float32), device=model.device) for x in (offset, weights))
+            *(torch.as_tensor(x.astype(np.float32), device=self.device) for x in (offset, weights))
         )
         self.stepper = _fastest_stepper(
             model, self.terms, recipe.optimizer, objective, start or model.weights()
@@ -90,18 +90,32 @@ class Trainer:
     ) -> float:
         """One pass over the rows, in an order drawn from `rng`, cut short after `most_steps`.
         Gives the mean loss per bit. If `is_last`, the optimiser's state need not be kept."""
+        loss = self._pass(rng, progress, is_last, most_steps)
+        self.stepper.finish()
+        return loss
+
+    def take_steps(self, count: int, rng: np.random.Generator, progress: float) -> float:
+        """In as many passes as that takes. Gives the mean loss of the last one. The model may be
+        stale until `stepper.finish`."""
+        per_pass = math.ceil(len(self.labels) / self.recipe.batch_size)
+        for left in range(count, 0, -per_pass):
+            loss = self._pass(rng, progress, is_last=left <= per_pass, most_steps=left)
+        return loss
+
+    def _pass(
+        self, rng: np.random.Generator, progress: float, is_last: bool, most_steps: int | None
+    ) -> float:
         batch_size, rate = self.recipe.batch_size, self.recipe.rate(progress)
         rows = left = min(len(self.labels), (most_steps or len(self.labels)) * batch_size)
         total: Tensor | float = 0
         for inputs, labels in self.shuffled(rng, rows):
             left -= len(labels)
             total += self.stepper.steps(inputs, labels, batch_size, rate, rng, is_last and not left)
-        self.stepper.finish()
         return float(total) / rows / self.model.head.questions
 
     def shuffled(self, rng: np.random.Generator, rows: int) -> Iterator[tuple[Tensor, Tensor]]:
         """So many rows, several batches at a time, since a call costs more than a small batch."""
-        device, batch_size, count = self.model.device, self.recipe.batch_size, len(self.labels)
+        device, batch_size, count = self.device, self.recipe.batch_size, len(self.labels)
         order = torch.as_tensor(rng.permutation(count)[:rows], device=device)
         turns = torch.as_tensor(rng.integers(8, size=rows), device=device)
         at_once = batch_size * max(1, _INPUTS_PER_GATHER // (batch_size * self.inputs.shape[1]))
@@ -117,16 +131,18 @@ def _fastest_stepper(
     model: Model, terms: LossTerms, optimizer: str, objective: Objective | None, start: Weights
 ) -> Stepper:
     """The two fast steppers are for a bit bank under its plain loss. The compiled one never holds a
-    whole gradient, and the recorded one runs no Python, so neither can call an objective."""
-    kan, device = model.spec.kan, model.device.type
-    is_plain_bank = isinstance(model, Classifier) and not (objective or model.spec.is_multi_label)
+    whole gradient, and the recorded one runs no Python, so neither can call an objective. The
+    compiled one can make a linear correction itself."""
+    kan, is_on_cpu = model.spec.kan, next(iter(start.values())).is_cpu
+    is_bank = isinstance(model, Classifier) and not model.spec.is_multi_label
     has_kernels = kan == "bspline" or (kan == "linear" and not model.spec.hidden)
-    if is_plain_bank and has_kernels and device == "cpu":
+    if is_bank and has_kernels and is_on_cpu and (not objective or is_linear_correction(objective)):
         from fedkanecoc.training.compiled_steps import CompiledStepper
 
         assert isinstance(model, Classifier)
-        return CompiledStepper(model, terms, optimizer, start)
+        assert isinstance(objective, LinearCorrection | None)
+        return CompiledStepper(model, terms, optimizer, start, objective)
     model.set_weights(start)
-    if is_plain_bank and device == "cuda":
+    if is_bank and not (is_on_cpu or objective):
         return graphed_stepper(model, terms, optimizer)
     return AutogradStepper(model, terms, optimizer, objective)

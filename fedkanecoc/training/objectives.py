@@ -1,5 +1,6 @@
 """What a client minimises, where that is not the model's plain loss."""
 
+from collections import Counter
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -37,6 +38,8 @@ class Objective:
 
     remembers: ClassVar[bool] = False
     shares_memory: ClassVar[bool] = True
+    # Unless it is, its draws are seeded, and it gets copies of all that it might change.
+    is_harmless: ClassVar[bool] = False
 
     settings: Any
     start: Weights
@@ -61,3 +64,53 @@ class Objective:
     def memory(self) -> Weights:
         """What to remember after the last step: tensors shaped like the weights."""
         raise NotImplementedError("an objective that remembers needs a method memory")
+
+
+@dataclass
+class LinearCorrection(Objective):
+    """Steps along `gradient + pull * (weight - start) + shift`, which the compiled loops can do.
+
+    A subclass sets what it needs in `__post_init__`, after this one's. With `sums_gradients`, the
+    gradients are added up before they are corrected.
+    """
+
+    is_harmless = True
+    sums_gradients: ClassVar[bool] = False
+
+    def __post_init__(self) -> None:
+        self.pull = 0.0
+        self.shift: Weights = {}
+        self.gradient_sums: dict[str, Tensor] = {}
+        self.steps: Counter[str] = Counter()
+
+    def correct(self, name: str, weight: Tensor, gradient: Tensor) -> None:
+        if self.sums_gradients:
+            self.add_gradients(name, gradient.clone(), steps=1)
+        if self.pull:
+            gradient.add_(weight - self.start[name], alpha=self.pull)
+        if self.shift:
+            gradient += self.shift[name]
+
+    def add_gradients(self, name: str, total: Tensor, steps: int) -> None:
+        """`total` is the sum of so many steps' gradients, and becomes this object's."""
+        if name in self.gradient_sums:
+            total += self.gradient_sums[name]
+        self.gradient_sums[name] = total
+        self.steps[name] += steps
+
+
+@dataclass
+class Proximal(LinearCorrection):
+    """Adds `mu / 2 |w - w_server|^2` to the loss."""
+
+    mu: float
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.pull = self.mu
+
+
+def is_linear_correction(objective: Objective) -> bool:
+    """Whether it is that and no more."""
+    kind = type(objective)
+    return kind.correct is LinearCorrection.correct and kind.loss is Objective.loss

@@ -8,28 +8,15 @@ Own layers are still sent and averaged, though never taken back. So there is als
 model, for a site that has none of its own.
 """
 
-from dataclasses import dataclass
-
-from torch import Tensor, nn
+from torch import nn
 from torch.nn.modules.batchnorm import _NormBase
 
 from fedkanecoc.errors import RunError
 from fedkanecoc.models.model import Model
 from fedkanecoc.tensors import Tensors, copied
-from fedkanecoc.training.objectives import Objective
 
 IN_ROUNDS = ("fedper", "fedbn", "ditto")
 _NORMALISING = (_NormBase, nn.GroupNorm, nn.LayerNorm, nn.RMSNorm)
-
-
-@dataclass
-class PullToServer(Objective):
-    """Ditto adds `strength / 2 |w - w_server|^2` to the personal model's loss."""
-
-    strength: float
-
-    def correct(self, name: str, weight: Tensor, gradient: Tensor) -> None:
-        gradient.add_(weight - self.start[name], alpha=self.strength)
 
 
 def own_tensors(model: Model, method: str) -> Tensors:

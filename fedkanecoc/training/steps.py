@@ -13,7 +13,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from torch.optim.adam import adam
 
 from fedkanecoc.global_draws import GlobalDraws
-from fedkanecoc.models.model import Model
+from fedkanecoc.models.model import Model, Weights, per_block
 from fedkanecoc.training.objectives import Batch, Objective
 
 BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
@@ -46,6 +46,13 @@ class Stepper(Protocol):
 
     def finish(self) -> None:
         """Bring the model up to date, and ready for evaluation."""
+
+    def add_change(self, total: dict[str, Tensor], start: Weights, factors: np.ndarray) -> None:
+        """Add the change since `start`, times a factor for each block, to a total that was empty
+        at first. No step can follow."""
+
+    def as_weights(self, total: dict[str, Tensor]) -> Weights:
+        """Such a total, which is in the stepper's own layout, in the model's."""
 
     def state(self) -> list[Tensor]:
         """The optimiser's state. Writing to these tensors restores it."""
@@ -85,9 +92,10 @@ class AutogradStepper:
         self.total.zero_()
         self.model.train()
         # The backward pass comes between the two, and so never waits for another thread.
-        own_rng, device, has_objective = rng.spawn(1)[0], self.model.device, bool(self.objective)
-        self.loss_draws = GlobalDraws(own_rng, device, self.model.is_users_own or has_objective)
-        self.correction_draws = GlobalDraws(own_rng, device, has_objective)
+        own_rng, device = rng.spawn(1)[0], self.model.device
+        may_draw = bool(self.objective and not self.objective.is_harmless)
+        self.loss_draws = GlobalDraws(own_rng, device, self.model.is_users_own or may_draw)
+        self.correction_draws = GlobalDraws(own_rng, device, may_draw)
         for rows, classes in zip(inputs.split(batch_size), labels.split(batch_size), strict=True):
             if len(classes) == 1:  # a single row has no batch statistics
                 for layer in self.batch_norms:
@@ -100,6 +108,12 @@ class AutogradStepper:
 
     def finish(self) -> None:
         self.model.eval()
+
+    def add_change(self, total: dict[str, Tensor], start: Weights, factors: np.ndarray) -> None:
+        add_weighted_change(total, start, self.weights, factors)
+
+    def as_weights(self, total: dict[str, Tensor]) -> Weights:
+        return total
 
     def state(self) -> list[Tensor]:
         return [*self.moments[0], *self.moments[1], *self.step_counts, self.total]
@@ -158,3 +172,13 @@ class AutogradStepper:
             eps=EPSILON,
             maximize=False,
         )
+
+
+def add_weighted_change(
+    total: dict[str, Tensor], start: Weights, trained: Weights, factors: np.ndarray
+) -> None:
+    """`total += (trained - start) * factors`, with a factor for each block."""
+    by_block = next(iter(trained.values())).new_tensor(factors)
+    for name, weight in trained.items():
+        change = (weight - start[name]).mul_(per_block(by_block, weight))
+        total[name] = total[name].add_(change) if name in total else change

@@ -1,6 +1,8 @@
 """A federation whose clients are Flower nodes."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import islice
 from typing import Any
 
 from flwr.app import ArrayRecord, ConfigRecord, Message, RecordDict
@@ -8,19 +10,21 @@ from flwr.serverapp import Grid
 
 from fedkanecoc import npy
 from fedkanecoc.federation import wire
+from fedkanecoc.federation.cohorts import Cohort, Subtotal, add_replies
 from fedkanecoc.federation.failures import Cause, Failure
 from fedkanecoc.federation.fallible import Conditions, FallibleFederation
-from fedkanecoc.federation.query import Request
+from fedkanecoc.federation.query import Request, Summable
 from fedkanecoc.queries.moments import ClassCounts
 from fedkanecoc.queries.requests import encode_request
-from fedkanecoc.queries.training import ClientUpdate, TrainLocally
+from fedkanecoc.queries.training import TrainLocally
+from fedkanecoc.queries.updates import ClientUpdate
 from fedkanecoc.tensors import Tensors
 from strategies.flower.messages import exchange_messages, to_arrays
 
 
 class FlowerFederation(FallibleFederation):
     """`nodes` has the node id of each client, and `config` goes into every message. Deployed nodes
-    are not trusted to say that the whole run must stop."""
+    are not trusted to say that the whole run must stop. `rows` is as in `FallibleFederation`."""
 
     def __init__(
         self,
@@ -29,10 +33,11 @@ class FlowerFederation(FallibleFederation):
         config: Mapping[str, Any],
         conditions: Conditions,
         deployed: bool = False,
+        rows: Sequence[int] = (),
     ) -> None:
-        super().__init__(len(nodes), conditions)
+        super().__init__(len(nodes), conditions, rows)
         self.grid, self.nodes, self.config, self.deployed = grid, nodes, config, deployed
-        self._sizes: dict[int, float] = {}  # each client's rows, once it has said
+        self._sizes: dict[int, float] = dict(enumerate(rows))  # each client's rows, once known
 
     def deliver(self, requests: Mapping[int, Request], window: int) -> Iterator[Any]:
         messages, timeout = self.messages(requests), self.conditions.timeout
@@ -48,6 +53,28 @@ class FlowerFederation(FallibleFederation):
                 case Failure(reason, Cause.FATAL) if self.deployed:
                     outcome = Failure(reason)
             yield outcome
+
+    def deliver_cohorts(self, cohorts: Sequence[Cohort], window: int) -> Iterator[Any]:
+        """A cohort is one message, to the node of its first client. But a client's store travels
+        only with its own messages, so a query that needs it goes to each, and is added up here."""
+        firsts = dict(next(iter(cohort.items())) for cohort in cohorts)
+        query = next(iter(firsts.values())).query
+        assert isinstance(query, Summable)
+        if query.uses_store:
+            replies = self.deliver({c: r for cohort in cohorts for c, r in cohort.items()}, window)
+            return (add_replies(cohort, islice(replies, len(cohort))) for cohort in cohorts)
+
+        messages = self.messages(firsts)
+        for message, cohort in zip(messages.values(), cohorts, strict=True):
+            message.content.config_records[wire.CONFIG][wire.COHORT] = list(cohort)
+        sizes, timeout = (
+            dict(zip(firsts, self.rows_of(cohorts), strict=True)),
+            self.conditions.timeout,
+        )
+        contents = exchange_messages(
+            self.grid, messages, window=window, timeout=timeout, sizes=sizes
+        )
+        return (_decoded(content, partial(Subtotal.decode, query)) for content in contents)
 
     def messages(self, requests: Mapping[int, Request]) -> dict[int, Message]:
         encoded: dict[tuple[Any, ...], ArrayRecord] = {}
@@ -71,11 +98,14 @@ class FlowerFederation(FallibleFederation):
 
 
 def decode_reply(content: RecordDict | Failure, request: Request) -> Any:
+    return _decoded(content, partial(wire.decode, request.query.reply_type))
+
+
+def _decoded(content: RecordDict | Failure, decode: Callable[[wire.Packet], Any]) -> Any:
     if isinstance(content, Failure):
         return content
     try:
         tensors = {name: npy.views(record) for name, record in content.array_records.items()}
-        packet = wire.Packet(content.config_records[wire.CONFIG], tensors)
-        return wire.decode(request.query.reply_type, packet)
+        return decode(wire.Packet(content.config_records[wire.CONFIG], tensors))
     except Exception as error:  # a reply may hold any bytes
         return Failure(f"its reply is incomplete or unreadable ({type(error).__name__}: {error})")

@@ -4,7 +4,7 @@ import torch
 
 from clients.app import app
 from fedkanecoc.federation.wire import tensors_in
-from fedkanecoc.queries.training import ClientUpdate
+from fedkanecoc.queries.updates import ClientUpdate
 from simulations.engines.local_grid import LocalGrid
 from simulations.run_folder import RunFolder
 from tests.helpers import replies_sent, run_server_app, simulate, write_medmnist

@@ -28,7 +28,7 @@ from fedkanecoc.errors import RunError
 from fedkanecoc.factory import with_auto_resolved
 from fedkanecoc.federation import wire
 from fedkanecoc.federation.quorum import Quorum
-from fedkanecoc.queries.training import ClientUpdate
+from fedkanecoc.queries.updates import ClientUpdate
 from fedkanecoc.settings import Settings
 from simulations.engines.local_grid import LocalGrid
 from strategies.fedavg import PerBitFedAvg

@@ -8,8 +8,8 @@ import torch
 from torch.nn import functional
 
 from fedkanecoc.training.loop import Recipe, Trainer
+from fedkanecoc.training.objectives import Proximal
 from strategies.fedlc import CalibratedLoss
-from strategies.fedprox import Proximal
 from strategies.moon import ContrastiveLoss
 from strategies.scaffold import ControlVariates
 from tests.helpers import rng, small_model, small_module, small_rows
