@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -25,3 +26,18 @@ def copied(tensors: Tensors, device: torch.device | str = "cpu") -> dict[str, Te
         name: tensor.detach().to(device, copy=True, memory_format=torch.contiguous_format)
         for name, tensor in tensors.items()
     }
+
+
+# Each operation of torch hands the interpreter lock to another thread, and getting it back takes
+# far longer than a small operation does. On a CPU these two need none.
+
+
+def on_device(values: np.ndarray | Tensor, device: torch.device) -> Tensor:
+    tensor = values if isinstance(values, Tensor) else torch.from_numpy(values)
+    return tensor if tensor.device == device else tensor.to(device)
+
+
+def take_rows(tensor: Tensor, rows: np.ndarray) -> Tensor:
+    if tensor.is_cpu:
+        return torch.from_numpy(tensor.numpy()[rows])
+    return tensor.index_select(0, on_device(rows, tensor.device))

@@ -28,7 +28,7 @@ from fedkanecoc.shares import sample_size
 from fedkanecoc.tensors import Tensors, copied, nest, part
 
 # The shared model's loss is measured on at least so many rows: of each client, or of all together.
-_LOSS_ROWS_EACH, _LOSS_ROWS_IN_ALL = 64, 640
+_LOSS_ROWS_EACH, _LOSS_ROWS_IN_ALL = 64, 1280
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -66,7 +66,7 @@ class Client:
     def may_join(self, content: Content) -> bool:
         """Whether its part of a total may be worked out with other simulated clients', in place of
         its `answer`."""
-        is_honest = type(self).answer is Client.answer
+        is_honest = getattr(self.answer, "__func__", None) is Client.answer
         return is_honest and not self.budget and self.guard.allows_single(content)
 
     def as_party(self) -> Party:

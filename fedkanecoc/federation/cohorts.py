@@ -14,7 +14,7 @@ from torch import Tensor
 from fedkanecoc.federation import wire
 from fedkanecoc.federation.client import Client
 from fedkanecoc.federation.failures import Cause, Failure
-from fedkanecoc.federation.query import Member, Request, Summable, Sums, validated
+from fedkanecoc.federation.query import Member, Request, Summable, SumQuery, Sums, validated
 
 Cohort = Mapping[int, Request]  # by client
 
@@ -80,8 +80,10 @@ def work_as_cohort(cohort: Cohort, clients: Sequence[Client]) -> Subtotal:
 def add_replies(cohort: Cohort, outcomes: Iterable[Any]) -> Subtotal:
     """`outcomes` has each client's reply or `Failure`."""
     total, failures = None, {}
+    query, model = next(iter(cohort.values()))
+    shaped_like = query.no_summands(model) if isinstance(query, SumQuery) else None
     for (client, request), outcome in zip(cohort.items(), outcomes, strict=True):
-        reply, (query, model) = validated(outcome, request), request
+        reply, query = validated(outcome, request, shaped_like), request.query
         assert isinstance(query, Summable)
         if isinstance(reply, Failure):
             failures[client] = reply

@@ -14,6 +14,7 @@ from fedkanecoc.federation.exchange import exchange
 from fedkanecoc.federation.fallible import Conditions, FallibleFederation
 from fedkanecoc.federation.query import Request
 from fedkanecoc.hardware import threads
+from fedkanecoc.plugins import blaming
 
 _POLL_SECONDS = 0.1
 
@@ -49,8 +50,9 @@ class InProcessFederation(FallibleFederation):
         return self._run(jobs, self.rows_of(cohorts), window)
 
     def flush_stores(self) -> None:
-        for client in self.clients:
-            client.store.flush()
+        for number, client in enumerate(self.clients):
+            with blaming(f"Client {number}"):
+                client.store.flush()
 
     def _run(
         self, jobs: Sequence[Callable[[], Any]], rows: Sequence[int], window: int

@@ -19,7 +19,7 @@ from fedkanecoc.models.model import Model, Weights
 from fedkanecoc.queries.memory import ClientMemory, RoundStore
 from fedkanecoc.queries.updates import ClientUpdate, UpdateAdder, UpdateSums
 from fedkanecoc.seeds import generator
-from fedkanecoc.tensors import copied
+from fedkanecoc.tensors import copied, take_rows
 from fedkanecoc.training.loop import Trainer
 from fedkanecoc.training.objectives import Objective, Proximal
 from fedkanecoc.training.personal import own_tensors, with_own
@@ -93,7 +93,7 @@ class LocalTraining:
         samples = [self._loss_sample(len(shard)) for shard in shards]
         sample = Trainer(
             self.trained,
-            torch.cat([own[rows] for own, rows in zip(inputs, samples, strict=True)]),
+            torch.cat([take_rows(own, rows) for own, rows in zip(inputs, samples, strict=True)]),
             np.concatenate([s.labels[rows] for s, rows in zip(shards, samples, strict=True)]),
             self.plan.recipe,
             start=self.start,

@@ -28,7 +28,7 @@ class CompiledBank:
     def __init__(self, model: Classifier, adam: bool) -> None:
         first, *later = model.bank.layers
         assert isinstance(first, EdgeLayer)
-        self.adam, self.addresses = adam, _addresses(model)
+        self.adam, self.weight = adam, first.weight.data
         self.class_targets, self.first = model.head.class_targets(), first.packed(adam)
         self.first_weights, *of_later = (
             {name: p.data for name, p in layer.named_parameters(f"bank.layers.{number}")}
@@ -42,6 +42,10 @@ class CompiledBank:
         # same, and packing them costs as much as a step.
         self.holds: Weights | None = None
         self._anchor_holds: Weights | None = None
+
+    def is_on_memory_of(self, model: Classifier) -> bool:
+        first, *_ = model.bank.layers
+        return bool(first.weight.data_ptr() == self.weight.data_ptr())  # type: ignore[operator]
 
     def go_to(self, start: Weights) -> None:
         """And forget the later layers' moments."""
@@ -96,13 +100,9 @@ class CompiledBank:
 def compiled_bank(model: Classifier, adam: bool) -> CompiledBank:
     """That of the model's last training: getting fresh pages costs as much as a step."""
     bank = _of_models.get(model)
-    if not bank or (bank.adam, bank.addresses) != (adam, _addresses(model)):
+    if not (bank and bank.adam == adam and bank.is_on_memory_of(model)):
         bank = _of_models[model] = CompiledBank(model, adam)
     return bank
-
-
-def _addresses(model: Classifier) -> list[int]:
-    return [layer.weight.data_ptr() for layer in model.bank.layers]  # type: ignore[operator]
 
 
 class LaterLayer:

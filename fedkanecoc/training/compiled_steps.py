@@ -103,8 +103,7 @@ class CompiledStepper:
 
     def _next_step(self, rate: float) -> Step:
         """With both of Adam's bias corrections folded into the size and epsilon."""
-        self.step_count += 1
-        count = int(self.step_count[0])
+        count = self.step_count[0] = int(self.step_count[0]) + 1
         root = (1 - BETA2**count) ** 0.5
         size = rate * root / (1 - BETA1**count) if self.adam else rate
         return tuple(map(np.float32, (size, BETA1, BETA2, EPSILON * root)))

@@ -14,6 +14,7 @@ from fedkanecoc.features.symmetries import symmetries
 from fedkanecoc.models.classifier import Classifier
 from fedkanecoc.models.heads import FindingsHead
 from fedkanecoc.models.model import Model, Weights
+from fedkanecoc.tensors import on_device, take_rows
 from fedkanecoc.training.graphed_steps import graphed_stepper
 from fedkanecoc.training.objectives import LinearCorrection, Objective, is_linear_correction
 from fedkanecoc.training.steps import AutogradStepper, LossTerms, Stepper
@@ -61,25 +62,13 @@ class Trainer:
         objective: Objective | None = None,
         start: Weights | None = None,
     ) -> None:
-        self.model, self.recipe, self.device = model, recipe, model.device
-        self.inputs = torch.as_tensor(inputs, device=self.device).flatten(1)
-        self.labels = torch.as_tensor(labels, device=self.device)
-        counts = count_labels(labels, len(model.spec.class_names))
-        weights = np.array(recipe.class_weights or np.ones(len(counts)))
-        self.class_counts = weights * counts  # as the loss sees them
-        offset = np.zeros(model.spec.logits)
-        if isinstance(model.head, FindingsHead):
-            offset = logit(np.array(recipe.prevalence or [0.5] * len(counts)))[model.head.findings]
-        elif recipe.logit_adjustment:
-            # With its own label prior added in training, a network need not learn that prior,
-            # which is the part that clients disagree on most.
-            offset = model.head.log_prior(self.class_counts)
-        self.terms = LossTerms(
-            *(torch.as_tensor(x.astype(np.float32), device=self.device) for x in (offset, weights))
-        )
-        self.stepper = _fastest_stepper(
-            model, self.terms, recipe.optimizer, objective, start or model.weights()
-        )
+        start = start or model.weights()
+        self.model, self.recipe, self.device = model, recipe, next(iter(start.values())).device
+        self.inputs, self.labels = (on_device(x, self.device) for x in (inputs, labels))
+        if self.inputs.ndim > 2:
+            self.inputs = self.inputs.flatten(1)
+        self.terms = loss_terms(model, recipe, labels, self.device)
+        self.stepper = _fastest_stepper(model, self.terms, recipe.optimizer, objective, start)
 
     def epoch(
         self,
@@ -116,15 +105,31 @@ class Trainer:
     def shuffled(self, rng: np.random.Generator, rows: int) -> Iterator[tuple[Tensor, Tensor]]:
         """So many rows, several batches at a time, since a call costs more than a small batch."""
         device, batch_size, count = self.device, self.recipe.batch_size, len(self.labels)
-        order = torch.as_tensor(rng.permutation(count)[:rows], device=device)
-        turns = torch.as_tensor(rng.integers(8, size=rows), device=device)
+        order, turns = rng.permutation(count)[:rows], rng.integers(8, size=rows)
         at_once = batch_size * max(1, _INPUTS_PER_GATHER // (batch_size * self.inputs.shape[1]))
-        for chosen, turn in zip(order.split(at_once), turns.split(at_once), strict=True):
-            inputs = self.inputs.index_select(0, chosen)
+        for first in range(0, rows, at_once):
+            chosen = slice(first, first + at_once)
+            inputs = take_rows(self.inputs, order[chosen])
             if self.recipe.augment:
                 orders = symmetries(self.model.spec.shape, device)
-                inputs = inputs.gather(1, orders.index_select(0, turn))
-            yield inputs, self.labels[chosen]
+                inputs = inputs.gather(1, take_rows(orders, turns[chosen]))
+            yield inputs, take_rows(self.labels, order[chosen])
+
+
+def loss_terms(model: Model, recipe: Recipe, labels: np.ndarray, device: torch.device) -> LossTerms:
+    classes = len(model.spec.class_names)
+    weights, offset = (
+        np.array(recipe.class_weights or np.ones(classes)),
+        np.zeros(model.spec.logits),
+    )
+    if model.spec.is_multi_label:
+        assert isinstance(model.head, FindingsHead)
+        offset = logit(np.array(recipe.prevalence or [0.5] * classes))[model.head.findings]
+    elif recipe.logit_adjustment:
+        # With its own label prior added in training, a network need not learn that prior,
+        # which is the part that clients disagree on most.
+        offset = model.head.log_prior(weights * count_labels(labels, classes))
+    return LossTerms(*(on_device(x.astype(np.float32), device) for x in (offset, weights)))
 
 
 def _fastest_stepper(

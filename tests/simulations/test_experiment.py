@@ -236,7 +236,7 @@ def test_repeated_runs_leave_no_memory_thread_or_child(tmp_path):
 
 
 def test_the_training_loss_is_that_of_the_model_which_the_round_began_with(tmp_path):
-    """With at most 64 rows each, the clients measure it on all of them."""
+    """With so few rows each, the clients measure it on all of them."""
     values = {"start": "random", "schedule": "constant", "balance-classes": False}
     values |= {"partition": "iid", "clients": 25, "head": "softmax"}
     before, after = (simulate(tmp_path / str(n), values | {"rounds": n}) for n in (2, 3))

@@ -134,7 +134,7 @@ def test_a_resumed_private_run_asks_only_the_lost_question_again(tmp_path, monke
 def test_a_client_that_cannot_store_its_memory_stops_the_run(tmp_path):
     folder = stopped(tmp_path / "a", SCAFFOLD | {"participation": 1}, steps=2)
     (blocked := folder.state / "client-1/memory-5.partial").mkdir()
-    with pytest.raises(RunError, match="client 1 failed: it cannot write"):
+    with pytest.raises(RunError, match="Client 1: it cannot write"):
         resume(folder.path, quiet=True)
     time.sleep(0.2)
     blocked.rmdir()
