@@ -1,6 +1,6 @@
 """Tensors by name, such as a model's weights or a checkpoint. A slash in a name nests them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
@@ -26,6 +26,12 @@ def copied(tensors: Tensors, device: torch.device | str = "cpu") -> dict[str, Te
         name: tensor.detach().to(device, copy=True, memory_format=torch.contiguous_format)
         for name, tensor in tensors.items()
     }
+
+
+def means_of_runs(values: Tensor, lengths: Sequence[int]) -> np.ndarray:
+    """The mean of each of the consecutive runs of these lengths, none of which is 0."""
+    starts = np.cumsum(lengths) - lengths
+    return np.add.reduceat(values.numpy(force=True), starts, dtype=float) / lengths
 
 
 # Each operation of torch hands the interpreter lock to another thread, and getting it back takes

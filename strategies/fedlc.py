@@ -17,6 +17,8 @@ _ABSENT = 1e-8  # the count of a class without rows, which keeps its margin fini
 
 @dataclass
 class CalibratedLoss(Objective):
+    reads_only_batch = is_harmless = True
+
     tau: float
 
     def __post_init__(self) -> None:

@@ -23,6 +23,7 @@ from fedkanecoc.training.objectives import Batch, Objective
 @dataclass
 class ContrastiveLoss(Objective):
     remembers, shares_memory = True, False
+    reads_only_batch = True
 
     mu: float
     temperature: float

@@ -1,6 +1,5 @@
 """The default kind of model: a bank of KANs, one for each bit of the code."""
 
-import threading
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,8 +10,6 @@ from fedkanecoc.models.edges import on_grid
 from fedkanecoc.models.model import Model, Outputs, Weights
 from fedkanecoc.models.spec import ModelSpec
 from fedkanecoc.tensors import Tensors
-
-_this_thread = threading.local()
 
 
 class Classifier(Model):
@@ -64,11 +61,7 @@ class Classifier(Model):
         weights = {name: tensor[index].data for name, tensor in self.weights().items()}
         return self.with_weights(weights, self.spec.select(blocks))
 
-    def working_copy(self) -> "Classifier":
-        """Each thread keeps its last one, since a new one needs new buffers for the compiled step,
-        and a new recording on a GPU. Those take as long as training a small client."""
-        kept: Classifier | None = getattr(_this_thread, "model", None)
-        if not kept or (kept.spec, kept.device) != (self.spec, self.device):
-            kept = _this_thread.model = Classifier(self.spec, None).to(self.device)
-        kept.features = self.features
-        return kept
+    def new_copy(self) -> "Classifier":
+        model = Classifier(self.spec, None).to(self.device)
+        model.features = self.features
+        return model

@@ -1,6 +1,7 @@
 """What trainers, algorithms and reports know of a model, whichever kind it is."""
 
 import copy
+import threading
 from collections.abc import Sequence
 from concurrent.futures import Executor
 from typing import Any, NamedTuple, Self
@@ -30,6 +31,7 @@ from fedkanecoc.tensors import Tensors
 Weights = Tensors
 
 _INPUTS_PER_PASS = 2**21
+_this_thread = threading.local()
 
 
 class Outputs(NamedTuple):
@@ -47,6 +49,8 @@ class Model(nn.Module):
 
     bank: BitBank | None
     is_users_own = False  # whether its network is a user's code, which may do anything
+    has_independent_rows = True  # whether in training a row's logits depend on that row alone
+    lineage = 0  # shared by copies of a network that its spec does not fully describe
     inputs_per_pass = _INPUTS_PER_PASS  # bounds the memory of a prediction
 
     def __init__(self, spec: ModelSpec) -> None:
@@ -85,8 +89,8 @@ class Model(nn.Module):
         """The model of these blocks alone. A `range` of them shares this model's memory."""
         return self
 
-    def working_copy(self) -> "Model":
-        """A model like this one for the calling thread to train. It must set the weights first."""
+    def new_copy(self) -> "Model":
+        """With the same features, in memory of its own. Its weights may be unset."""
         raise NotImplementedError
 
     def cautions(self) -> list[str]:
@@ -107,6 +111,23 @@ class Model(nn.Module):
     def on(self, device: torch.device) -> Self:
         """This model if it is on that device, and otherwise a copy that is."""
         return self if self.device == device else copy.deepcopy(self).to(device)
+
+    def working_copy(self) -> "Model":
+        """A model like this one for the calling thread to train. It must set the weights first.
+
+        Each thread keeps its last one, since a new one takes as long as training a small client.
+        A user's module is copied each time, so that nothing in it passes from client to client.
+        """
+        if self.is_users_own:
+            return self.new_copy()
+        kept: Model | None = getattr(_this_thread, "model", None)
+        if not kept or kept._likeness() != self._likeness():
+            kept = _this_thread.model = self.new_copy()
+        kept.features = self.features
+        return kept
+
+    def _likeness(self) -> tuple[Any, ...]:
+        return self.spec, self.lineage, self.device
 
     def for_one_thread(self) -> "Model":
         """This model, or a copy if it is a user's, whose `forward` may keep something in `self`."""

@@ -3,7 +3,8 @@
 import copy
 import hashlib
 import threading
-from itertools import chain
+from itertools import chain, count
+from operator import attrgetter
 
 import numpy as np
 import torch
@@ -23,6 +24,7 @@ from fedkanecoc.tensors import copied
 
 _TRIAL_ROWS = 3
 _this_thread = threading.local()
+_lineages = count(1)
 
 
 class ModuleModel(Model):
@@ -51,8 +53,12 @@ class ModuleModel(Model):
             with GlobalDraws(rng, torch.device("cpu")).seeded():
                 self.module = _checked(factory(shape, width, **dict(options)))
                 self._statistic_names = _try_out(self.module, shape, width)
-            self.is_random, self.mixes_rows = _habits_in_evaluation(self.module, shape)
-        self.width = width
+            self.is_random, self.mixes_rows = _habits(self.module, shape, in_training=False)
+            self.has_independent_rows = not (
+                self._statistic_names
+                or (self.is_users_own and any(_habits(self.module, shape, in_training=True)))
+            )
+        self.width, self.lineage = width, next(_lineages)
         self.bank = make_bank(spec, width, rng) if stem_width else None
         for layer in self.module.modules():
             if isinstance(layer, nn.Linear):
@@ -87,18 +93,17 @@ class ModuleModel(Model):
 
     @torch.no_grad()
     def set_weights(self, weights: Weights) -> None:
-        own = dict(chain(self.named_parameters(), self.named_buffers()))
         for name, (block,) in weights.items():
-            own[name].copy_(block if own[name].is_floating_point() else block.round())
+            own = attrgetter(name)(self)
+            own.copy_(block if own.is_floating_point() else block.round())
 
     def with_weights(self, weights: Weights, spec: ModelSpec | None = None) -> "ModuleModel":
-        model = self.working_copy()
+        model = self.new_copy()
         model.spec = spec or self.spec
         model.set_weights(weights)
         return model
 
-    def working_copy(self) -> "ModuleModel":
-        """A new one each time, so that nothing in a module can pass from client to client."""
+    def new_copy(self) -> "ModuleModel":
         shared = {id(part): part for part in (self.spec, self.features, self.familiarity) if part}
         return copy.deepcopy(self, shared)
 
@@ -162,9 +167,9 @@ def _try_out(module: nn.Module, shape: tuple[int, ...], outputs: int) -> list[st
 
 
 @torch.no_grad()
-def _habits_in_evaluation(module: nn.Module, shape: tuple[int, ...]) -> tuple[bool, bool]:
+def _habits(module: nn.Module, shape: tuple[int, ...], in_training: bool) -> tuple[bool, bool]:
     """Whether it draws random numbers, and whether one row's logits depend on the other rows."""
-    rng, trial = generator(0, "evaluation"), copy.deepcopy(module)
+    rng, trial = generator(0, "evaluation"), copy.deepcopy(module).train(in_training)
     rows = torch.tensor(rng.uniform(-1, 1, (2 * _TRIAL_ROWS, *shape)), dtype=torch.float32)
     draws = GlobalDraws(rng, torch.device("cpu"))
     with draws.seeded():

@@ -1,4 +1,4 @@
-"""The work of `TrainLocally`: for one client, or for a cohort whose updates are only added up."""
+"""What a client does when it is asked to `TrainLocally`."""
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -12,14 +12,14 @@ from torch import Tensor
 from fedkanecoc import plugins
 from fedkanecoc.federation.client import Client
 from fedkanecoc.federation.query import Member
-from fedkanecoc.federation.shard import Shard, inputs_of_each
+from fedkanecoc.federation.shard import Shard
 from fedkanecoc.global_draws import GlobalDraws
 from fedkanecoc.models.heads import FindingsHead
 from fedkanecoc.models.model import Model, Weights
 from fedkanecoc.queries.memory import ClientMemory, RoundStore
-from fedkanecoc.queries.updates import ClientUpdate, UpdateAdder, UpdateSums
+from fedkanecoc.queries.updates import ClientUpdate
 from fedkanecoc.seeds import generator
-from fedkanecoc.tensors import copied, take_rows
+from fedkanecoc.tensors import copied, means_of_runs, take_rows
 from fedkanecoc.training.loop import Trainer
 from fedkanecoc.training.objectives import Objective, Proximal
 from fedkanecoc.training.personal import own_tensors, with_own
@@ -59,20 +59,6 @@ def train_alone(member: Member, model: Model) -> ClientUpdate:
     return replace(update, arrays=copied(trained))
 
 
-def train_together(members: Sequence[Member], model: Model) -> UpdateSums:
-    """The clients take turns at one copy of the model, and no update is ever written out."""
-    query, shards = members[0].query, [client.train for client, _ in members]
-    training, inputs = LocalTraining(query, model), inputs_of_each(shards, model)
-    shared_losses = training.shared_losses(shards, inputs)
-    adder = UpdateAdder(len(query.bits), query.sums_change_per_step)
-    change: dict[str, Tensor] = {}
-    for member, own_inputs, shared_loss in zip(members, inputs, shared_losses, strict=True):
-        trainer, update = training.train(member, own_inputs, shared_loss)
-        factors = adder.add(update, is_new=not member.query.accepted_round)
-        trainer.stepper.add_change(change, training.start, factors)
-    return adder.sums({name: t.cpu() for name, t in trainer.stepper.as_weights(change).items()})
-
-
 class LocalTraining:
     """Of the server's `model`, by any number of clients in turn."""
 
@@ -81,6 +67,7 @@ class LocalTraining:
         self.start, self.statistics = model.weights(), model.statistics()
         self.objective_class = plugins.load(query.objective) if query.objective else None
         self.trained = model.working_copy()
+        self.trained.set_weights(self.statistics)
 
     @torch.no_grad()
     def shared_losses(
@@ -103,16 +90,14 @@ class LocalTraining:
             logits = logits + sample.terms.offset
         head = self.model.head
         losses = head.losses(logits, sample.labels) * sample.terms.row_weights(sample.labels)
-        counts = np.array([len(rows) for rows in samples])
-        totals = np.add.reduceat(losses.numpy(force=True), counts.cumsum() - counts, dtype=float)
-        return (totals / counts / head.questions).tolist()
+        return (means_of_runs(losses, list(map(len, samples))) / head.questions).tolist()
 
     def train(
         self, member: Member, inputs: Tensor, shared_loss: float | None
     ) -> tuple[Trainer, ClientUpdate]:
         """The update lacks its arrays, which the trainer's stepper has."""
         (client, query), plan = member, self.plan
-        if self.model.is_users_own:  # so that nothing in it passes from client to client
+        if self.model.is_users_own:
             self.trained = self.model.working_copy()
         self.trained.set_weights(self.statistics)
 
@@ -124,23 +109,33 @@ class LocalTraining:
         objective = self._objective(client, memory)
         labels = client.train.labels
         trainer = Trainer(self.trained, inputs, labels, plan.recipe, objective, self.start)
-        steps, local_loss = self._take_steps(trainer, client)
+        local_loss = self._take_steps(trainer, client)
 
-        memory_change = (
-            self._remember(client, trainer, objective, memory) if objective and memory else {}
-        )
-        return trainer, ClientUpdate(
-            query.server_round,
+        update = self.report(client, shared_loss, local_loss)
+        if self.statistics:
+            update = replace(update, statistics=copied(self.trained.statistics()))
+        if objective and memory:
+            update = replace(
+                update, memory_change=self._remember(client, trainer, objective, memory)
+            )
+        return trainer, update
+
+    def report(self, client: Client, shared_loss: float | None, local_loss: float) -> ClientUpdate:
+        """Its update, without any tensors."""
+        rows = len(client.train)
+        return ClientUpdate(
+            self.query.server_round,
             self.model.spec.fingerprint,
-            examples=len(labels),
-            steps=steps,
+            examples=rows,
+            steps=self.plan.count_steps(rows),
             shared_loss=shared_loss,
             local_loss=local_loss,
             bit_weights=self._bit_weights(client.train),
             arrays={},
-            statistics=copied(self.trained.statistics()),
-            memory_change=memory_change,
         )
+
+    def batch_draws(self, client: Client) -> np.random.Generator:
+        return generator(self.query.seed, "batches", self.query.server_round, client.number)
 
     def ditto(self, client: Client, personal: RoundStore) -> Model:
         own, rows = with_own(self.model, personal.read()), client.train
@@ -179,11 +174,10 @@ class LocalTraining:
                 **self.query.objective_options,
             )
 
-    def _take_steps(self, trainer: Trainer, client: Client) -> tuple[int, float]:
-        """Gives their number, and the mean loss of the last pass."""
-        query, steps = self.query, self.plan.count_steps(len(client.train))
-        rng = generator(query.seed, "batches", query.server_round, client.number)
-        return steps, trainer.take_steps(steps, rng, query.progress)
+    def _take_steps(self, trainer: Trainer, client: Client) -> float:
+        """Gives the mean loss of the last pass."""
+        steps = self.plan.count_steps(len(client.train))
+        return trainer.take_steps(steps, self.batch_draws(client), self.query.progress)
 
     def _remember(
         self, client: Client, trainer: Trainer, objective: Objective, memory: ClientMemory

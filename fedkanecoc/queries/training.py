@@ -14,7 +14,8 @@ from fedkanecoc.federation.query import MAX_ROWS, Member, Summable
 from fedkanecoc.federation.wire import count_bytes, shapes_of
 from fedkanecoc.models.model import Model, check_finite, per_block
 from fedkanecoc.privacy.disclosure import Content
-from fedkanecoc.queries.local_training import train_alone, train_together
+from fedkanecoc.queries.cohort_training import train_together
+from fedkanecoc.queries.local_training import train_alone
 from fedkanecoc.queries.updates import ClientUpdate, UpdateAdder, UpdateSums
 from fedkanecoc.settings import Settings
 from fedkanecoc.tensors import Tensors
@@ -93,7 +94,8 @@ class TrainLocally(Summable[ClientUpdate]):
 
     def summands(self, reply: ClientUpdate, model: Model) -> UpdateSums:
         adder = UpdateAdder(len(self.bits), self.sums_change_per_step)
-        factors = torch.from_numpy(adder.add(reply, is_new=not self.accepted_round))
+        adder.add(reply, is_new=not self.accepted_round)
+        factors = torch.from_numpy(adder.factors(reply))
         change = {name: tensor.float() for name, tensor in reply.arrays.items()}
         if not reply.is_change:
             change = {name: change[name] - sent.cpu() for name, sent in model.weights().items()}

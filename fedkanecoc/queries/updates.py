@@ -59,11 +59,12 @@ class UpdateAdder:
         self.statistics: dict[str, Tensor] = {}
         self.memory_change: dict[str, Tensor] = {}
 
-    def add(self, update: ClientUpdate, is_new: bool) -> np.ndarray:
-        """Gives the factor of its change, for each block."""
-        rows, weights = update.examples, np.array(update.bit_weights, float)
-        if self.is_per_step:
-            weights = np.where(weights > 0, float(rows), 0)
+    def factors(self, update: ClientUpdate) -> np.ndarray:
+        """Of its change, for each block."""
+        return self._weights(update) / (update.steps if self.is_per_step else 1)
+
+    def add(self, update: ClientUpdate, is_new: bool) -> None:
+        rows, weights = update.examples, self._weights(update)
         self.rows += rows
         self.new_rows += rows if is_new else 0
         self.bit_weights += weights
@@ -71,13 +72,16 @@ class UpdateAdder:
         self.losses += ((update.shared_loss or 0) * rows, update.local_loss * rows)
         _add(self.statistics, {name: t.double() * rows for name, t in update.statistics.items()})
         _add(self.memory_change, {n: t.float() * rows for n, t in update.memory_change.items()})
-        return weights / update.steps if self.is_per_step else weights
 
     def sums(self, change: Weights) -> UpdateSums:
         """`change` is the sum of all changes, each times its factors."""
         numbers = (self.bit_weights, [self.rows], [self.new_rows], self.steps, self.losses)
         tensors = (torch.tensor(values, dtype=torch.float64) for values in numbers)
         return UpdateSums(*tensors, change, self.statistics, self.memory_change)  # type: ignore
+
+    def _weights(self, update: ClientUpdate) -> np.ndarray:
+        weights = np.array(update.bit_weights, float)
+        return np.where(weights > 0, float(update.examples), 0) if self.is_per_step else weights
 
 
 def _add(total: dict[str, Tensor], tensors: Tensors) -> None:

@@ -48,7 +48,7 @@ class CompiledStepper:
         x, classes, self.bank.holds = inputs.numpy(), labels.numpy(), None
         starts, (*_, gradient_sums) = range(0, len(x), batch_size), self.first.correction
         gradient_sums.fill(0)
-        if not (self.later or self.adam):
+        if self._is_one_call():
             step = self._next_step(rate)
             total = self.first.sgd_steps(x, classes, batch_size, self.loss, step)
         else:
@@ -95,11 +95,24 @@ class CompiledStepper:
     def _step(self, x: np.ndarray, labels: np.ndarray, step: Step, final: bool) -> float:
         """Each layer's outputs are overwritten by their gradients on the way back."""
         outputs = self._forward(x)
-        loss: float = later_layers.cross_entropy(outputs[-1], labels, *self.loss)
+        loss, of_representation = self._loss(x, labels, outputs)
         for layer in reversed(self.later):
             layer.update(outputs.pop(), outputs[-1], step, self.objective)
+            if layer is self.later[-1] and of_representation is not None:
+                outputs[-1][:, : of_representation.shape[1]] += of_representation
         self.first.update(x, outputs[0], step, self.step_count[0] == 1, final)
         return loss * len(x)
+
+    def _loss(
+        self, x: np.ndarray, labels: np.ndarray, outputs: list[np.ndarray]
+    ) -> tuple[float, np.ndarray | None]:
+        """Overwrites the logits by their gradients. Gives the mean loss, and its gradient in what
+        the last layer reads, if it depends on that by another way than the logits."""
+        return later_layers.cross_entropy(outputs[-1], labels, *self.loss), None
+
+    def _is_one_call(self) -> bool:
+        """Whether one compiled loop can take many steps."""
+        return not (self.later or self.adam)
 
     def _next_step(self, rate: float) -> Step:
         """With both of Adam's bias corrections folded into the size and epsilon."""

@@ -10,13 +10,18 @@ from scipy.special import logit
 from torch import Tensor
 
 from fedkanecoc.data.splits import count_labels
-from fedkanecoc.features.symmetries import symmetries
 from fedkanecoc.models.classifier import Classifier
 from fedkanecoc.models.heads import FindingsHead
 from fedkanecoc.models.model import Model, Weights
 from fedkanecoc.tensors import on_device, take_rows
 from fedkanecoc.training.graphed_steps import graphed_stepper
-from fedkanecoc.training.objectives import LinearCorrection, Objective, is_linear_correction
+from fedkanecoc.training.objectives import (
+    LinearCorrection,
+    Objective,
+    is_linear_correction,
+    is_loss_of_batch,
+)
+from fedkanecoc.training.passes import draw_pass, steps_of_passes, turned
 from fedkanecoc.training.steps import AutogradStepper, LossTerms, Stepper
 
 _INPUTS_PER_GATHER = 2**20
@@ -86,9 +91,9 @@ class Trainer:
     def take_steps(self, count: int, rng: np.random.Generator, progress: float) -> float:
         """In as many passes as that takes. Gives the mean loss of the last one. The model may be
         stale until `stepper.finish`."""
-        per_pass = math.ceil(len(self.labels) / self.recipe.batch_size)
-        for left in range(count, 0, -per_pass):
-            loss = self._pass(rng, progress, is_last=left <= per_pass, most_steps=left)
+        passes = steps_of_passes(len(self.labels), self.recipe.batch_size, count)
+        for number, steps in enumerate(passes, 1):
+            loss = self._pass(rng, progress, is_last=number == len(passes), most_steps=steps)
         return loss
 
     def _pass(
@@ -105,14 +110,13 @@ class Trainer:
     def shuffled(self, rng: np.random.Generator, rows: int) -> Iterator[tuple[Tensor, Tensor]]:
         """So many rows, several batches at a time, since a call costs more than a small batch."""
         device, batch_size, count = self.device, self.recipe.batch_size, len(self.labels)
-        order, turns = rng.permutation(count)[:rows], rng.integers(8, size=rows)
+        order, turns = draw_pass(rng, count, rows)
         at_once = batch_size * max(1, _INPUTS_PER_GATHER // (batch_size * self.inputs.shape[1]))
         for first in range(0, rows, at_once):
             chosen = slice(first, first + at_once)
             inputs = take_rows(self.inputs, order[chosen])
             if self.recipe.augment:
-                orders = symmetries(self.model.spec.shape, device)
-                inputs = inputs.gather(1, take_rows(orders, turns[chosen]))
+                inputs = turned(inputs, on_device(turns[chosen], device), self.model.spec.shape)
             yield inputs, take_rows(self.labels, order[chosen])
 
 
@@ -135,18 +139,21 @@ def loss_terms(model: Model, recipe: Recipe, labels: np.ndarray, device: torch.d
 def _fastest_stepper(
     model: Model, terms: LossTerms, optimizer: str, objective: Objective | None, start: Weights
 ) -> Stepper:
-    """The two fast steppers are for a bit bank under its plain loss. The compiled one never holds a
-    whole gradient, and the recorded one runs no Python, so neither can call an objective. The
-    compiled one can make a linear correction itself."""
+    """The fast steppers are for a bit bank. The compiled ones never hold a whole gradient, and the
+    recorded one runs no Python, so an objective that may do anything gets autograd's."""
     kan, is_on_cpu = model.spec.kan, next(iter(start.values())).is_cpu
     is_bank = isinstance(model, Classifier) and not model.spec.is_multi_label
     has_kernels = kan == "bspline" or (kan == "linear" and not model.spec.hidden)
-    if is_bank and has_kernels and is_on_cpu and (not objective or is_linear_correction(objective)):
+    if is_bank and has_kernels and is_on_cpu:
         from fedkanecoc.training.compiled_steps import CompiledStepper
+        from fedkanecoc.training.own_loss_steps import OwnLossStepper
 
         assert isinstance(model, Classifier)
-        assert isinstance(objective, LinearCorrection | None)
-        return CompiledStepper(model, terms, optimizer, start, objective)
+        if not objective or is_linear_correction(objective):
+            assert isinstance(objective, LinearCorrection | None)
+            return CompiledStepper(model, terms, optimizer, start, objective)
+        if is_loss_of_batch(objective):
+            return OwnLossStepper(model, terms, optimizer, start, objective)
     model.set_weights(start)
     if is_bank and not (is_on_cpu or objective):
         return graphed_stepper(model, terms, optimizer)

@@ -26,6 +26,9 @@ class Objective:
     With `remembers = True`, the client keeps what `memory` gives until its next round. It also
     sends the server the change, unless `shares_memory = False`.
 
+    `reads_only_batch = True` says that `loss` knows the model in training only through its `batch`.
+    The compiled loops then do the rest of a KAN's step, unless `correct` is overridden.
+
     Attributes:
         settings: The run's settings, with your own among them.
         start: The weights that the server sent.
@@ -38,6 +41,7 @@ class Objective:
 
     remembers: ClassVar[bool] = False
     shares_memory: ClassVar[bool] = True
+    reads_only_batch: ClassVar[bool] = False
     # Unless it is, its draws are seeded, and it gets copies of all that it might change.
     is_harmless: ClassVar[bool] = False
 
@@ -114,3 +118,8 @@ def is_linear_correction(objective: Objective) -> bool:
     """Whether it is that and no more."""
     kind = type(objective)
     return kind.correct is LinearCorrection.correct and kind.loss is Objective.loss
+
+
+def is_loss_of_batch(objective: Objective) -> bool:
+    """Likewise."""
+    return objective.reads_only_batch and type(objective).correct is Objective.correct

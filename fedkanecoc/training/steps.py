@@ -28,6 +28,12 @@ class LossTerms(NamedTuple):
         return self.class_weights[labels] if labels.ndim == 1 else self.offset.new_ones(len(labels))
 
 
+def loss_scale(model: Model) -> float:
+    """The gradients of n bits in one block add up to about sqrt(n) times the length of one. With
+    that divided out, one learning rate suits both heads."""
+    return (model.spec.blocks / model.head.questions) ** 0.5
+
+
 class Stepper(Protocol):
     def steps(
         self,
@@ -74,9 +80,7 @@ class AutogradStepper:
         self.step_counts = [torch.zeros((), device=model.device) for _ in adapted]
         # On the device, so that no step waits for a GPU.
         self.rate, self.total = (torch.zeros((), device=model.device) for _ in range(2))
-        # The gradients of n bits in one block add up to about sqrt(n) times the length of one. With
-        # that divided out, one learning rate suits both heads.
-        self.loss_scale = (model.spec.blocks / model.head.questions) ** 0.5
+        self.loss_scale = loss_scale(model)
         self.batch_norms = [layer for layer in model.modules() if isinstance(layer, _BatchNorm)]
 
     def steps(
