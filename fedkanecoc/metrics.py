@@ -1,5 +1,7 @@
 """The scores of a model on one split."""
 
+from statistics import fmean
+
 import numpy as np
 
 Scores = dict[str, float | None]
@@ -17,7 +19,7 @@ def score(labels: np.ndarray, probabilities: np.ndarray, only_present: bool = Fa
     counts = confusion(labels, probabilities.argmax(axis=1), probabilities.shape[1])
     scores, present = score_confusion(counts, only_present), np.unique(labels)
     if scores["balanced_accuracy"] is not None and len(present) > 1:
-        scores["auc"] = _mean_auc(labels[:, None] == present, probabilities[:, present])
+        scores["auc"] = fmean(_auc(labels == label, probabilities[:, label]) for label in present)
     return scores
 
 
@@ -41,13 +43,15 @@ def _mean_of(each: list[Scores], only_present: bool) -> Scores:
     return means
 
 
-def _mean_auc(one_hot: np.ndarray, scores: np.ndarray) -> float:
-    """By Mann and Whitney's ranks. `roc_auc_score` would take a quarter of each round."""
-    from scipy.stats import rankdata  # which takes half a second to import
+def _auc(is_positive: np.ndarray, scores: np.ndarray) -> float:
+    """The share of pairs that are ranked right. `roc_auc_score` would take a quarter of a round."""
+    return float(share_below(scores[~is_positive], scores[is_positive]).mean())
 
-    positives = one_hot.sum(axis=0)
-    wins = (rankdata(scores, axis=0) * one_hot).sum(axis=0) - positives * (positives + 1) / 2
-    return float(np.mean(wins / (positives * (len(scores) - positives))))
+
+def share_below(sample: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """For each value, the share of the sample that is smaller. A tie counts half."""
+    sample = np.sort(sample)
+    return (sample.searchsorted(values) + sample.searchsorted(values, "right")) / (2 * len(sample))
 
 
 def confusion(labels: np.ndarray, predicted: np.ndarray, classes: int) -> np.ndarray:

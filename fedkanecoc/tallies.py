@@ -6,6 +6,8 @@ of small matrices.
 
 import numpy as np
 
+from fedkanecoc.metrics import share_below
+
 # The rows that are of a class, that are given it, and both. Then, for the AUC, the share of the
 # other side that each row is ranked right against: summed over the class's rows, and over the rest.
 KINDS = TRUE, PREDICTED, CORRECT, POSITIVES_PLACED, NEGATIVES_PLACED = range(5)
@@ -27,13 +29,7 @@ def tally(
         scores, is_positive = probabilities[:, label], labels == label
         if not is_positive.all():
             ours, others = scores[is_positive], scores[~is_positive]
-            placed = _share_below(others, ours), 1 - _share_below(ours, others)
+            placed = share_below(others, ours), 1 - share_below(ours, others)
             sums[:, POSITIVES_PLACED, label] = np.bincount(block[is_positive], placed[0], blocks)
             sums[:, NEGATIVES_PLACED, label] = np.bincount(block[~is_positive], placed[1], blocks)
     return sums
-
-
-def _share_below(sample: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """A tie counts half."""
-    sample = np.sort(sample)
-    return (sample.searchsorted(values) + sample.searchsorted(values, "right")) / (2 * len(sample))

@@ -13,7 +13,7 @@ from fedkanecoc.errors import RunError
 from simulations import api
 from simulations.configuration import preset_names
 from simulations.flags import given, split_arguments, with_bare_flags_true, with_setting_flags
-from simulations.process import escape_unprintable, reuse_freed_memory
+from simulations.process import collect_garbage_seldom, escape_unprintable, reuse_freed_memory
 from simulations.reports.terminal import plain_console, show_result
 from simulations.run_folder import RunFolder, exists_error
 from simulations.sweeps.comparison import make_comparison
@@ -348,6 +348,7 @@ def report(path: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # clean up as after Ctrl-C
     reuse_freed_memory()
+    collect_garbage_seldom()
     escape_unprintable()
     try:
         app(with_bare_flags_true(sys.argv[1:]))

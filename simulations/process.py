@@ -1,6 +1,8 @@
 """Setting up a process that is all ours. The Python API leaves its caller's as it is."""
 
+import atexit
 import ctypes
+import gc
 import io
 import os
 import platform
@@ -8,6 +10,7 @@ import sys
 from typing import IO
 
 _M_TOP_PAD, _M_MMAP_THRESHOLD = -2, -3  # from malloc.h
+_PARTIAL_COLLECTIONS_PER_FULL = 200  # a run's imports take about a third as many
 
 
 def reuse_freed_memory() -> None:
@@ -16,6 +19,14 @@ def reuse_freed_memory() -> None:
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).mallopt(_M_TOP_PAD, 2**26)
         ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 2**25)
+
+
+def collect_garbage_seldom() -> None:
+    """A full collection walks through all that torch and Numba have defined. Python would make
+    several while it imports them, and more at its exit: half a second of every command."""
+    young, middle, _ = gc.get_threshold()
+    gc.set_threshold(young, middle, _PARTIAL_COLLECTIONS_PER_FULL)
+    atexit.register(gc.freeze)
 
 
 def escape_unprintable() -> None:

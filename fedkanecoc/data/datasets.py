@@ -4,6 +4,7 @@ import hashlib
 import os
 import threading
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -18,7 +19,7 @@ from fedkanecoc.data.folders import find_images
 from fedkanecoc.data.lists import listed_files
 from fedkanecoc.data.names import distinct, numbered
 from fedkanecoc.data.on_disk import pieces
-from fedkanecoc.data.sources import locate, naming, read_source
+from fedkanecoc.data.sources import is_at_hand, locate, naming, read_source
 from fedkanecoc.data.splits import SPLITS, Split, complete, count_labels, with_fold_as_test
 from fedkanecoc.data.tables.table import Table
 from fedkanecoc.errors import RunError
@@ -89,6 +90,21 @@ def load_dataset(
         with naming(path or settings.dataset):
             stamp = _stamp(settings, path) if path else plugins.generation
             return _load(reading, like, wanted, may_add_classes, stamp)
+
+
+def read_ahead(settings: Settings) -> None:
+    """Begin to unpack a MedMNIST file on another thread, for a later `load_dataset` to find.
+
+    Other data may need more packages, and two threads cannot safely import at once.
+    """
+
+    def read() -> None:
+        with suppress(Exception):  # the later call meets it again, and reports it
+            load_dataset(settings)
+
+    has_other_schema = bool(settings.start_from)
+    if settings.data == "medmnist" and is_at_hand(settings) and not has_other_schema:
+        threading.Thread(target=read, daemon=True).start()
 
 
 @lru_cache(maxsize=1)

@@ -6,14 +6,18 @@ import numpy as np
 def link(*keys: np.ndarray) -> np.ndarray:
     """A group for each row. Rows that agree in any of the keys are in one, also by way of other
     rows. Groups are numbered in the order of their first rows."""
+    components = keys[0] if len(keys) == 1 else _connected(keys)
+    return np.unique(_first_alike(components), return_inverse=True)[1]
+
+
+def _connected(keys: tuple[np.ndarray, ...]) -> np.ndarray:
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
     rows = np.arange(len(keys[0]))
     firsts = np.concatenate([_first_alike(key) for key in keys])
     links = np.ones(len(firsts)), (np.tile(rows, len(keys)), firsts)
-    _, components = connected_components(coo_array(links, (len(rows), len(rows))), directed=False)
-    return np.unique(_first_alike(components), return_inverse=True)[1]
+    return connected_components(coo_array(links, (len(rows), len(rows))), directed=False)[1]
 
 
 def representatives(groups: np.ndarray, labels: np.ndarray) -> np.ndarray:

@@ -9,7 +9,6 @@ from math import ceil, exp, sqrt
 from typing import NamedTuple
 
 import torch
-from scipy.optimize import brentq
 from torch import Tensor
 from torch.nn import functional
 
@@ -84,6 +83,8 @@ def _public_whitening(rows: Tensor, classes: NoisySums) -> Tensor:
 
     def excess(log_floor: float) -> float:
         return float((energies / (energies + exp(log_floor))).sum()) - min(flat, _MOST_FLAT * kept)
+
+    from scipy.optimize import brentq
 
     floor = exp(brentq(excess, -50, 50))
     whitening = axes[:kept].T * (energies + floor).rsqrt()

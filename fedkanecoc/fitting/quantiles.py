@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from scipy.optimize import isotonic_regression
 from scipy.special import ndtr, ndtri
 from torch import Tensor
 
@@ -65,6 +64,8 @@ class _Distribution:
         self.below = np.r_[0, _cumulative_shares(counts), 1]
 
     def add(self, edges: np.ndarray, counts: np.ndarray) -> None:
+        from scipy.optimize import isotonic_regression
+
         order = np.argsort(np.r_[self.edges, edges], kind="stable")
         below = np.r_[self.below, _cumulative_shares(counts)][order]
         self.edges, self.below = np.r_[self.edges, edges][order], isotonic_regression(below).x

@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import stdtrit
 
 from fedkanecoc.metrics import Scores
 from fedkanecoc.tallies import CORRECT, NEGATIVES_PLACED, POSITIVES_PLACED, PREDICTED, TRUE
@@ -33,21 +34,10 @@ class Precision(NamedTuple):
 
 def precisions(scores: Scores, tallies: np.ndarray) -> dict[str, Precision]:
     """Of each of the `scores` that has a value. They are those of the rows behind `tallies`."""
-    from scipy.stats import bootstrap
-
     tallies = tallies[tallies[:, TRUE].any(axis=1)]
     blocks, total = len(tallies), tallies.sum(axis=0)
     present = total[TRUE] > 0
-
-    def resampled(chosen: np.ndarray, axis: int) -> np.ndarray:
-        counts = np.apply_along_axis(np.bincount, axis, chosen, minlength=blocks)
-        return _scores_of(np.tensordot(counts, tallies, 1), total)
-
-    errors = np.zeros(len(_SCORES))
-    if blocks > 1:
-        rng, places = np.random.default_rng(0), (np.arange(blocks),)
-        drawn = bootstrap(places, resampled, n_resamples=_RESAMPLES, method="basic", rng=rng)
-        errors = drawn.standard_error * np.sqrt(blocks / (blocks - 1))
+    errors = _standard_errors(tallies) if blocks > 1 else np.zeros(len(_SCORES))
 
     # Where no error was seen, the bootstrap sees no doubt. But a class has only so many patients.
     class_blocks, class_rows = np.count_nonzero(tallies[:, TRUE], axis=0), total[TRUE]
@@ -87,6 +77,16 @@ def precision_of_mean(values: Sequence[float], known: Sequence[Sequence[float]])
     return Precision(mean_rows, max(satterthwaite, len(rows)))  # which a tiny site would drag to 1
 
 
+def _standard_errors(tallies: np.ndarray) -> np.ndarray:
+    """As `scipy.stats.bootstrap`, which takes longer to import than all of a run's intervals."""
+    blocks = len(tallies)
+    drawn = np.random.default_rng(0).integers(blocks, size=(_RESAMPLES, blocks))
+    places = drawn + blocks * np.arange(_RESAMPLES)[:, None]
+    times_drawn = np.bincount(places.ravel(), minlength=drawn.size).reshape(drawn.shape)
+    scores = _scores_of(np.tensordot(times_drawn, tallies, 1), tallies.sum(axis=0))
+    return scores.std(axis=1, ddof=1) * np.sqrt(blocks / (blocks - 1))
+
+
 def _as_one_sample(counts: np.ndarray) -> float:
     """The size of the sample whose share is as precise as the mean share of samples of these."""
     return len(counts) ** 2 / np.sum(1 / counts)
@@ -120,9 +120,7 @@ def _scores_of(sums: np.ndarray, total: np.ndarray) -> np.ndarray:
 
 
 def _wilson(share: float, rows: float, freedom: float) -> list[float]:
-    from scipy.stats import t as student
-
-    pull = student.ppf(0.975, freedom) ** 2 / rows
+    pull = stdtrit(freedom, 0.975) ** 2 / rows  # Student's quantile
     middle = (share + pull / 2) / (1 + pull)
     reach = np.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
     return [float(np.clip(middle - reach, 0, share)), float(np.clip(middle + reach, share, 1))]

@@ -11,8 +11,6 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
-from scipy.optimize import brentq
-
 ROUNDING = 1e-9  # of a budget
 
 _NUMERICAL_ERROR = 0.01  # of epsilon, as a share; the accountant adds it to what it reports
@@ -28,6 +26,8 @@ class NoisyRounds(NamedTuple):
 @cache
 def budget_for(epsilon: float, delta: float) -> float:
     """The most that Gaussian answers may cost."""
+    from scipy.optimize import brentq
+
     delta_of = _accountants().analysis.gdp.delta_eps_mu
     mu = brentq(lambda mu: delta_of(eps=epsilon, mu=mu) - delta, 1e-9, 100, xtol=1e-15)
     return mu**2 * (1 - ROUNDING)
