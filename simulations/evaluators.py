@@ -85,7 +85,8 @@ class CentralEvaluator:
         scores: Metrics = {"unfamiliar": float(test.unfamiliar.mean())}
         if self.settings.effective().get("harmonise") and not (spec.columns or spec.is_multi_label):
             plain = score(labels, model.probabilities(test.logits), only_present=True)
-            scores["test_without_harmonising"], test = plain, harmonised(model, test)
+            scores["test_without_harmonising"] = plain
+            test = harmonised(model, test, self.test.inputs(model))
         of_val, of_test = (model.probabilities(reading.logits) for reading in (val, test))
         scores |= {"test": score(labels, of_test), "validation": score(self.val.labels, of_val)}
         scores |= other_scores(labels, of_test, self.dataset.seen_in_training)

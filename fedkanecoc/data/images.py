@@ -15,6 +15,7 @@ from fedkanecoc.data.depths import EIGHT_BITS, extent_of, to_levels
 from fedkanecoc.data.image_files import as_picture, opened
 from fedkanecoc.data.on_disk import Examples, gathered, mapped, pieces, rows_per_piece
 from fedkanecoc.errors import RunError
+from fedkanecoc.resizing import resizing_weights
 from fedkanecoc.schema import Schema
 
 # From the size of an image to the sides of central squares to cut from it; 0 for all of it.
@@ -152,12 +153,6 @@ def _resized_volume(levels: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     for length in shape[:3]:
         values = np.tensordot(values, resizing_weights(len(values), length), axes=(0, 1))
     return values.round().astype(np.uint8)[..., None]
-
-
-def resizing_weights(length: int, new_length: int) -> np.ndarray:
-    """New x old pixels along one axis, as Pillow weighs them."""
-    identity = Image.fromarray(np.eye(length, dtype=np.float32))
-    return np.asarray(identity.resize((length, new_length), Image.Resampling.BILINEAR))
 
 
 def _kind_of(shape: tuple[int, ...]) -> str:

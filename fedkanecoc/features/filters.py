@@ -5,15 +5,17 @@ from math import prod
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from fedkanecoc.features.maps import count_maps, local_maps
 from fedkanecoc.features.stage import FeatureStage
 from fedkanecoc.hardware import cached_tensors
 
 _MAPS_PER_FILTER = 4  # unrolled in `kernels`
+_BUNDLE = 16  # the images that `kernels` takes at once
 _LEAST_SPREAD = 1e-4
 _LEAST_RESPONSE_VARIANCE = 1e-2  # so that a mix of constant maps is not magnified
-_PIXELS_PER_PASS = 2**16  # keeps the maps in the processor's cache
+_PIXELS_PER_PASS = 2**17  # keeps the maps in the processor's cache
 
 
 class FilterBank(FeatureStage):
@@ -52,33 +54,46 @@ class FilterBank(FeatureStage):
         return _LEAST_SPREAD
 
     def passes(self, images: Tensor) -> tuple[Tensor, ...]:
-        return images.split(_PIXELS_PER_PASS // prod(self.size) + 1)
+        bundles = max(1, _PIXELS_PER_PASS // (_BUNDLE * prod(self.size)))
+        return images.split(bundles * _BUNDLE)
 
     def maps(self, images: Tensor) -> Tensor:
         return local_maps(images, self.symmetric, self.size)
 
+    def map_products(self, images: Tensor) -> Tensor:
+        """Of a 1 and a pixel's maps, summed over all pixels in float64."""
+        if images.is_cpu:
+            maps = self._bundled_maps(images).flatten(1).double()
+        else:
+            maps = self.maps(images).transpose(0, 1).flatten(1).double()
+        products = functional.pad(maps @ maps.T, (1, 0, 1, 0), value=len(images) * prod(self.size))
+        products[0, 1:] = products[1:, 0] = maps.sum(1)
+        return products
+
     def measure(self, images: Tensor) -> Tensor:
-        maps = self.maps(images)
-        compiled = maps.is_cpu and not torch.compiler.is_exporting()
-        respond = self._compiled_responses if compiled else self._responses
+        compiled = images.is_cpu and not torch.compiler.is_exporting()
         zones = _zones(self.size, self.symmetric)
-        means = [respond(maps.index_select(2, zone.to(maps.device))) for zone in zones]
-        return torch.stack(means, dim=2).flatten(1)[:, : self.count].sqrt()
+        sums = (self._compiled_responses if compiled else self._responses)(images, zones)
+        means = sums / sums.new_tensor([max(len(zone), 1) for zone in zones])
+        return means.flatten(1)[:, : self.count].sqrt()
 
-    def _responses(self, maps: Tensor) -> Tensor:
-        """Rows x filters: the mean over these pixels."""
-        responses = (self.mix @ maps - self.level.unsqueeze(1)).relu()
-        return responses.sum(2) / max(maps.shape[2], 1)
+    def _responses(self, images: Tensor, zones: list[Tensor]) -> Tensor:
+        """Rows x filters x zones, each summed over its pixels."""
+        maps, level = self.maps(images), self.level.unsqueeze(1)
+        by_zone = (maps.index_select(2, zone.to(maps.device)) for zone in zones)
+        return torch.stack([(self.mix @ part - level).relu().sum(2) for part in by_zone], dim=2)
 
-    def _compiled_responses(self, maps: Tensor) -> Tensor:
-        from fedkanecoc.kernels.filters import mean_responses
+    def _compiled_responses(self, images: Tensor, zones: list[Tensor]) -> Tensor:
+        from fedkanecoc.features.bundles import summed_responses
 
-        taps = self.mix.abs().topk(_MAPS_PER_FILTER).indices
-        out = maps.new_empty(len(maps), len(self.mix))
-        mean_responses(
-            *(t.numpy() for t in (maps, taps, self.mix.gather(1, taps), self.level, out))
-        )
-        return out
+        maps, taps = self._bundled_maps(images), self.mix.abs().topk(_MAPS_PER_FILTER).indices
+        sums = summed_responses(maps, zones, taps, self.mix.gather(1, taps), self.level)
+        return sums[: len(images)]
+
+    def _bundled_maps(self, images: Tensor) -> Tensor:
+        from fedkanecoc.features.bundles import bundled_maps
+
+        return bundled_maps(images, self.symmetric, self.size)
 
 
 @cached_tensors

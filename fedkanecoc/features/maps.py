@@ -8,14 +8,15 @@ from torch import Tensor
 from torch.nn import functional
 
 from fedkanecoc.hardware import cached_tensors
+from fedkanecoc.resizing import resizing_weights
 
 _LUMA = (0.299, 0.587, 0.114)
-_SHADE_BLURS, _SHAPE_BLURS = (0, 0.8, 2), (0, 1.5)
+SHADE_BLURS, SHAPE_BLURS = (0, 0.8, 2), (0, 1.5)
 # JPEG keeps colour at half the resolution. Anything finer in such files is an artefact, which a
 # model would learn and then miss in images straight from a camera.
-_COLOUR_BLURS = (2, 2.8)
+COLOUR_BLURS = (2, 2.8)
 _VOLUME_SHADE_BLURS, _VOLUME_SHAPE_BLURS = (0, 0.8, 2, 4), (0.8, 1.5, 3)
-_FLAT = 1e-4  # a squared slope below this has no direction to speak of
+FLAT = 1e-4  # a squared slope below this has no direction to speak of
 
 
 @cached_tensors
@@ -34,15 +35,21 @@ def local_maps(images: Tensor, symmetric: bool, size: tuple[int, ...] = ()) -> T
     x = resized(x, size) if size else x
     if x.ndim == 5:
         return _volume_maps(x, symmetric).flatten(2)
+    shade, colours = shade_and_colours(x)
+    maps = [_blurred(shade, blur) for blur in SHADE_BLURS]
+    if colours.shape[1]:
+        maps += [_blurred(colours, blur) for blur in COLOUR_BLURS]
+    for blur in SHAPE_BLURS:
+        maps += _shape(_blurred(shade, blur), symmetric)
+    return torch.cat(maps, dim=1).flatten(2)
+
+
+def shade_and_colours(x: Tensor) -> tuple[Tensor, Tensor]:
+    """Of rows x channels x height x width. A colour is how far red or blue is from the shade."""
     channels = x.shape[1]
     luma = x.new_tensor(_LUMA if channels == 3 else [1 / channels] * channels)
     shade = (x * luma.view(-1, 1, 1)).sum(1, keepdim=True)
-    maps = [_blurred(shade, blur) for blur in _SHADE_BLURS]
-    if channels > 1:
-        maps += [_blurred(x[:, ::2] - shade, blur) for blur in _COLOUR_BLURS]
-    for blur in _SHAPE_BLURS:
-        maps += _shape(_blurred(shade, blur), symmetric)
-    return torch.cat(maps, dim=1).flatten(2)
+    return shade, x[:, ::2] - shade if channels > 1 else x[:, :0]
 
 
 def resized(x: Tensor, size: tuple[int, ...]) -> Tensor:
@@ -51,7 +58,7 @@ def resized(x: Tensor, size: tuple[int, ...]) -> Tensor:
         return x
     for length in size:
         x = x.movedim(-len(size), -1)
-        x = x @ _resizing(x.shape[-1], length, x.device).T
+        x = x @ resizing(x.shape[-1], length, x.device).T
     return x
 
 
@@ -71,7 +78,7 @@ def _volume_maps(x: Tensor, symmetric: bool) -> Tensor:
         for (a, b), bend in bends.items():
             times = 1 if a == b else 2
             size, across = size + times * bend * bend, across + times * slopes[a] * slopes[b] * bend
-        maps += [squared.sqrt(), mean_bend, size.sqrt(), mean_bend - across / (squared + _FLAT)]
+        maps += [squared.sqrt(), mean_bend, size.sqrt(), mean_bend - across / (squared + FLAT)]
     return torch.cat(maps, dim=1)
 
 
@@ -94,7 +101,7 @@ def _shape(shade: Tensor, symmetric: bool) -> list[Tensor]:
         return [x, y, xx, yy]
     xy = (across[..., 2:, :] - across[..., :-2, :]) / 2
     slope = x * x + y * y
-    along = (y * y * xx + x * x * yy - 2 * x * y * xy) / (slope + _FLAT)
+    along = (y * y * xx + x * x * yy - 2 * x * y * xy) / (slope + FLAT)
     return [slope.sqrt(), ((xx - yy).square() + 4 * xy * xy).sqrt(), along]
 
 
@@ -102,13 +109,13 @@ def _blurred(x: Tensor, blur: float) -> Tensor:
     if not blur:
         return x
     if x.ndim == 5:
-        x = (x.movedim(2, -1) @ _gaussian(x.shape[2], blur, x.device).T).movedim(-1, 2)
-    down, across = (_gaussian(side, blur, x.device) for side in x.shape[-2:])
+        x = (x.movedim(2, -1) @ gaussian(x.shape[2], blur, x.device).T).movedim(-1, 2)
+    down, across = (gaussian(side, blur, x.device) for side in x.shape[-2:])
     return down @ x @ across.T
 
 
 @cached_tensors
-def _gaussian(side: int, blur: float, device: torch.device) -> Tensor:
+def gaussian(side: int, blur: float, device: torch.device) -> Tensor:
     places = torch.arange(side, device=device) / (blur * max(1, side / 28))
     distances = (places.unsqueeze(1) - places).abs()
     weights = (-distances.square() / 2).exp() * (distances < 5)  # the rest would be denormals
@@ -116,8 +123,5 @@ def _gaussian(side: int, blur: float, device: torch.device) -> Tensor:
 
 
 @cached_tensors
-def _resizing(length: int, new_length: int, device: torch.device) -> Tensor:
-    scale = length / new_length
-    centres = (torch.arange(new_length, device=device).unsqueeze(1) + 0.5) * scale - 0.5
-    weights = (1 - (torch.arange(length, device=device) - centres).abs() / max(scale, 1)).clamp(0)
-    return weights / weights.sum(1, keepdim=True)
+def resizing(length: int, new_length: int, device: torch.device) -> Tensor:
+    return torch.tensor(resizing_weights(length, new_length), device=device)

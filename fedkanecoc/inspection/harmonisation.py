@@ -28,8 +28,9 @@ _ROWS_PER_PASS, _COLOUR_SAMPLE = 256, 200
 
 
 @standard_torch()
-def harmonised(model: Model, reading: Reading) -> Reading:
-    """`reading` is of the images of one site. If there is nothing to change, it comes back."""
+def harmonised(model: Model, reading: Reading, inputs: Tensor | None = None) -> Reading:
+    """`reading` is of the images of one site. If there is nothing to change, it comes back.
+    `inputs` spares preparing them again, if they are at hand."""
     if model.spec.columns or model.spec.is_multi_label or not model.familiarity:
         raise RunError(
             "harmonise: it needs a model of images with one class each, which knows its training "
@@ -38,7 +39,7 @@ def harmonised(model: Model, reading: Reading) -> Reading:
     if len(reading.logits) < FEWEST_IMAGES:
         return reading
     images = reading.examples
-    inputs = _prepared(model, images)
+    inputs = _prepared(model, images) if inputs is None else inputs
     if np.median(model.distances(images, inputs)) < _SHIFTED * model.spec.usual_distance:
         return reading
 

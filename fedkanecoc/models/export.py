@@ -10,12 +10,13 @@ import torch
 from torch import Tensor, nn
 
 from fedkanecoc.data.depths import EIGHT_BITS
-from fedkanecoc.data.images import cut_sides, resizing_weights
+from fedkanecoc.data.images import cut_sides
 from fedkanecoc.errors import RunError
 from fedkanecoc.features.backbone import Backbone
 from fedkanecoc.hardware import standard_torch
 from fedkanecoc.models.model import Model
 from fedkanecoc.models.readings import towards_even
+from fedkanecoc.resizing import resizing_weights
 
 
 class Predictor(nn.Module):

@@ -60,8 +60,7 @@ class CountClasses(SumQuery[ClassCounts]):
         size = filters.mix.shape[1] + 1
         products = filters.mix.new_zeros(size, size, dtype=torch.float64)
         for images in rows.passes(filters):
-            maps = functional.pad(filters.maps(images).double(), (0, 0, 1, 0), value=1)
-            products += (maps @ maps.mT).sum(0)
+            products += filters.map_products(images)
         return ClassCounts(counts, known, products)
 
 

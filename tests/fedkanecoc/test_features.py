@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -5,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
 
+from fedkanecoc.features.filters import FilterBank, _zones
 from fedkanecoc.features.maps import local_maps
 from fedkanecoc.federation.shard import Shard
 from tests.helpers import fitted, inputs_of, rng, small_model, small_rows
@@ -61,10 +64,26 @@ def test_only_a_symmetric_bank_ignores_flips_and_turns(turns, flip):
         assert (change <= 1) == (symmetric or not (turns or flip))
 
 
-def test_the_compiled_responses_are_those_of_the_gpu_path():
-    filters = filtered().features
-    maps = local_maps(torch.tensor(IMAGES), False)
-    torch.testing.assert_close(filters._compiled_responses(maps), filters._responses(maps))
+@pytest.mark.parametrize("symmetric", [False, True])
+@pytest.mark.parametrize(
+    "shape", [(28, 28, 3), (1, 1, 1), (5, 9, 1), (7, 6, 2), (40, 33, 4), (6, 5, 7, 1)]
+)
+def test_the_compiled_bank_is_that_of_the_gpu_path(shape, symmetric):
+    images = torch.tensor(rng().integers(256, size=(19, *shape), dtype=np.uint8))
+    bank = FilterBank(shape, 50, symmetric, largest_side=30)
+    maps = bank.maps(images).transpose(0, 1).flatten(1).double()
+    bank.draw(maps.mean(1).numpy(), maps.cov().numpy(), rng())
+    zones = _zones(bank.size, symmetric)
+    close = partial(torch.testing.assert_close, rtol=1e-4, atol=1e-3)
+    close(bank._compiled_responses(images, zones), bank._responses(images, zones))
+    with_ones = torch.cat([torch.ones_like(maps[:1]), maps])
+    close(bank.map_products(images), with_ones @ with_ones.T)
+    assert bank.measure(images[:0]).shape == (0, 50)
+
+
+def test_an_images_features_do_not_depend_on_the_others():
+    bank, images = filtered().features, torch.tensor(IMAGES)
+    assert torch.equal(bank.measure(images[21:22])[0], bank.measure(images)[21])
 
 
 def test_the_grid_covers_three_and_a_half_deviations_around_the_mean():
