@@ -25,7 +25,7 @@ MOST_FEATURES, LARGEST_USUAL_SIDE = 3072, 224
 _DEPTHS = (0.5, 0.75, 1)  # of the network's blocks or stages
 _IMAGES_PER_PASS = 32
 _LEAST_SPREAD = 1e-4
-_PREPROCESSING = 1  # raise it whenever the same weights would give other features
+_PREPROCESSING = 2  # raise it whenever the same weights would give other features
 _loading = threading.Lock()
 
 
@@ -45,9 +45,8 @@ def describe_backbone(source: str, side: int = 0) -> BackboneSpec:
         side = side or min(own_side, LARGEST_USUAL_SIDE)
         name = source if is_on_hub else folder.name
         spec = BackboneSpec(name, weights.digest_of(folder), is_on_hub, side, MOST_FEATURES)
-        cpu = torch.device("cpu")
-        trial = _network(folder, spec.sha256, side, cpu, _fastest_type(cpu))
-        count = trial(torch.zeros(1, 3, side, side)).shape[1]
+        # The cache keeps this trial too, so a run that finds all its images loads no network.
+        count = Backbone(spec, None).of_network(np.zeros((1, side, side, 3), np.uint8)).shape[1]
     return spec._replace(features=count)
 
 
@@ -190,7 +189,18 @@ def _loaded(
         network = timm.create_model(f"local-dir:{folder}", pretrained=True, num_classes=0, **size)  # type: ignore[arg-type]
     if not hasattr(network, "forward_intermediates"):
         raise RunError("timm gives no access to the depths of that architecture")
+    if kind == torch.bfloat16:
+        _suit_to_bfloat16(network)
     return _Pooled(network, side, kind).to(device)
+
+
+def _suit_to_bfloat16(network: nn.Module) -> None:
+    """On a CPU. Each change saves about a fifth, of a convnet's time or of a transformer's."""
+    network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    if not torch.cpu.get_capabilities().get("amx_bf16"):  # which torch's fused attention needs
+        for module in network.modules():
+            if hasattr(module, "fused_attn"):
+                module.fused_attn = False  # type: ignore[assignment]
 
 
 def _config(folder: Path) -> dict[str, Any]:

@@ -81,7 +81,7 @@ def test_each_image_passes_once_and_no_weight_is_stored_or_sent(tmp_path, passes
     first = simulate(tmp_path / "first", values)
     assert len(passes) == 24 + 1  # one is a trial, which counts the features
     second = simulate(tmp_path / "second", values | {"seed": 1, "clients": 3})
-    assert len(passes) == 24 + 2
+    assert len(passes) == 24 + 1
     assert first.result()["test"]["accuracy"] == second.result()["test"]["accuracy"] == 1
 
     assert not [name for name in load_file(first.path / "model.safetensors") if "network" in name]
