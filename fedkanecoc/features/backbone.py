@@ -196,8 +196,8 @@ def _loaded(
 
 def _suit_to_bfloat16(network: nn.Module) -> None:
     """On a CPU. Each change saves about a fifth, of a convnet's time or of a transformer's."""
-    network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-    if not torch.cpu.get_capabilities().get("amx_bf16"):  # which torch's fused attention needs
+    network.to(memory_format=torch.channels_last)
+    if not torch.cpu.get_capabilities().get("amx_bf16"):  # then fused attention is the slower
         for module in network.modules():
             if hasattr(module, "fused_attn"):
                 module.fused_attn = False  # type: ignore[assignment]
