@@ -8,7 +8,6 @@ from collections.abc import Callable
 
 import numpy as np
 import torch
-from scipy.spatial.distance import pdist, squareform
 
 from fedkanecoc.algorithms.aggregation import Update
 from fedkanecoc.models.model import Weights
@@ -79,6 +78,8 @@ class RobustAggregator:
 
 
 def _most_central(changes: np.ndarray, bad: int) -> np.ndarray:
+    from scipy.spatial.distance import pdist, squareform
+
     distances = np.sort(squareform(pdist(changes, "sqeuclidean")), axis=1)
     neighbours = max(1, len(changes) - bad - 2)
     return distances[:, 1 : 1 + neighbours].sum(axis=1).argsort(kind="stable")

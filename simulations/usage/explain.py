@@ -9,6 +9,7 @@ import numpy as np
 from fedkanecoc.data.splits import Split
 from fedkanecoc.data.unlabelled import read_inputs
 from fedkanecoc.errors import RunError
+from fedkanecoc.hardware import standard_torch
 from fedkanecoc.inspection.edge_functions import strongest_edges
 from fedkanecoc.inspection.occlusion import Occlusion
 from fedkanecoc.models.architectures import Factory
@@ -24,6 +25,7 @@ _EDGES, _ROWS = 9, 256  # of each layer; behind the class maps, and again behind
 _ROWS_WITH_BACKBONE, _MOST_BACKGROUND = 16, 2000
 
 
+@standard_torch()
 def explain(
     path: Path,
     inputs: Sequence[Path],
