@@ -13,7 +13,12 @@ from fedkanecoc.errors import RunError
 from simulations import api
 from simulations.configuration import preset_names
 from simulations.flags import given, split_arguments, with_bare_flags_true, with_setting_flags
-from simulations.process import collect_garbage_seldom, escape_unprintable, reuse_freed_memory
+from simulations.process import (
+    collect_garbage_seldom,
+    compile_ahead,
+    escape_unprintable,
+    reuse_freed_memory,
+)
 from simulations.reports.terminal import plain_console, show_result
 from simulations.run_folder import RunFolder, exists_error
 from simulations.sweeps.comparison import make_comparison
@@ -350,6 +355,8 @@ def main() -> None:
     reuse_freed_memory()
     collect_garbage_seldom()
     escape_unprintable()
+    if sys.argv[1:2] == ["run"]:
+        compile_ahead()
     try:
         app(with_bare_flags_true(sys.argv[1:]))
     except (RunError, OSError, MemoryError) as error:

@@ -6,8 +6,12 @@ import gc
 import io
 import os
 import platform
+import subprocess
 import sys
+from subprocess import DEVNULL
 from typing import IO
+
+from fedkanecoc.kernels.folder import kernels_folder
 
 _M_TOP_PAD, _M_MMAP_THRESHOLD = -2, -3  # from malloc.h
 _PARTIAL_COLLECTIONS_PER_FULL = 200  # a run's imports take about a third as many
@@ -27,6 +31,15 @@ def collect_garbage_seldom() -> None:
     young, middle, _ = gc.get_threshold()
     gc.set_threshold(young, middle, _PARTIAL_COLLECTIONS_PER_FULL)
     atexit.register(gc.freeze)
+
+
+def compile_ahead() -> None:
+    """For a first run: while this process imports torch, another compiles into their shared folder.
+    A thread could not, since both jobs hold the interpreter lock. Nothing waits for it."""
+    folder = kernels_folder()
+    if folder and not os.listdir(folder):
+        command = [sys.executable, "-P", "-m", "fedkanecoc.kernels.ahead"]
+        subprocess.Popen(command, stdin=DEVNULL, stdout=DEVNULL, stderr=DEVNULL)
 
 
 def escape_unprintable() -> None:

@@ -10,6 +10,7 @@ from scipy import ndimage
 from fedkanecoc.features.filters import FilterBank, _zones
 from fedkanecoc.features.maps import local_maps
 from fedkanecoc.federation.shard import Shard
+from fedkanecoc.kernels import ahead
 from tests.helpers import fitted, inputs_of, rng, small_model, small_rows
 
 IMAGES, LABELS = small_rows(200)
@@ -79,6 +80,14 @@ def test_the_compiled_bank_is_that_of_the_gpu_path(shape, symmetric):
     with_ones = torch.cat([torch.ones_like(maps[:1]), maps])
     close(bank.map_products(images), with_ones @ with_ones.T)
     assert bank.measure(images[:0]).shape == (0, 50)
+
+
+def test_the_loops_that_are_compiled_ahead_are_those_that_run():
+    ahead.compile_common_loops()
+    loops = ahead.multiply, ahead.shape_maps, ahead.add_responses, ahead.transpose
+    before = [loop.signatures for loop in loops]
+    filtered(symmetric=True).logits(IMAGES)
+    assert [loop.signatures for loop in loops] == before
 
 
 def test_an_images_features_do_not_depend_on_the_others():
