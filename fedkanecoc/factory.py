@@ -123,10 +123,11 @@ def make_stages(
     settings: Settings,
     spec: ModelSpec,
     make_steps: Callable[[Settings, Recipe], Algorithm[Any]],
+    workers: int = 1,
     **options: Any,
 ) -> Stages:
     """The start, and then what `make_steps` makes of the settings once their `auto` is known.
-    `options` go to `Stages`."""
+    `workers` threads fit the start, and `options` go to `Stages`."""
     is_oneshot = settings.strategy == "oneshot"
 
     def make_algorithm(start: Start) -> Algorithm[Any]:
@@ -145,6 +146,7 @@ def make_stages(
         try_symmetry=_may_be_turnable(settings, spec),
         keep_features=bool(settings.start_from),
         size_steps=None if is_oneshot else partial(_step_sizes, settings),
+        workers=workers,
     )
     return Stages(fit, make_algorithm, **options)
 

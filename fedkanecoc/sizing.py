@@ -24,7 +24,7 @@ def unknowns_for(rows: int, rows_per_unknown: float) -> int:
 
 
 def count_unknowns(spec: ModelSpec) -> int:
-    return Design(Classifier(spec, None)).unknowns
+    return Design(Classifier(spec, None)).width
 
 
 def sized(spec: ModelSpec, unknowns: int) -> ModelSpec:

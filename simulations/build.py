@@ -154,7 +154,7 @@ def make_algorithm(
     """`on_start` sees each model before its first step. `save` takes a checkpoint within a step."""
     spec = model.spec
     if settings.mode == "centralized":
-        return make_centralized(settings, spec, on_start=on_start)
+        return make_centralized(settings, spec, workers=usable_cores(settings), on_start=on_start)
     if settings.mode == "local":
         assert study
         train, clients = study.dataset.train, study.clients
@@ -182,7 +182,9 @@ def make_algorithm(
             return PrivateClosedForm(privacy)
         recipe = make_recipe(settings, spec)
         return PrivateRounds(privacy, settings.rounds, recipe, settings.evaluate_every)
-    return make_stages(settings, spec, _federated_averaging, on_start=on_start)
+    return make_stages(
+        settings, spec, _federated_averaging, usable_cores(settings), on_start=on_start
+    )
 
 
 def _federated_averaging(settings: Settings, recipe: Recipe) -> FedAvg:

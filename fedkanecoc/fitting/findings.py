@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 
+from fedkanecoc import strips
 from fedkanecoc.federation.base import Federation
 from fedkanecoc.fitting.ridge import Fit, Solver
 from fedkanecoc.models.model import Model
@@ -17,9 +18,14 @@ def on_known_rows(fit: Fit, solver: Solver, model: Model, federation: Federation
     That takes a Gram matrix for each finding. Conjugate gradients need only its products with
     vectors, and the Gram matrix of all rows is so near that a few of those are enough.
     """
-    penalty = fit.penalties.by_column(solver.is_bend)
+    penalty, factor = fit.penalties.by_column(solver.is_bend), solver.factor(fit.penalties)
+    assert factor
+
+    def divide(vectors: np.ndarray) -> np.ndarray:
+        return strips.solve(factor, torch.from_numpy(vectors)).numpy()
+
     solution, residual = np.zeros_like(fit.coefficients), solver.by_class.copy()
-    direction = solver.divide(fit.penalties, residual)
+    direction = divide(residual)
     size = first_size = _dots(residual, direction)
 
     for _ in range(_MOST_EXCHANGES):
@@ -28,7 +34,7 @@ def on_known_rows(fit: Fit, solver: Solver, model: Model, federation: Federation
         step = size / _dots(direction, product)
         solution, residual = solution + step * direction, residual - step * product
 
-        preconditioned = solver.divide(fit.penalties, residual)
+        preconditioned = divide(residual)
         size, previous = _dots(residual, preconditioned), size
         if (size <= _CLOSE_ENOUGH * first_size).all():
             break

@@ -73,6 +73,7 @@ def fit_start(
     try_symmetry: bool = False,
     keep_features: bool = False,
     size_steps: Callable[[Fit], StepSizes] | None = None,
+    workers: int = 1,
 ) -> Start:
     """Fit the model's features, if it has any, and with `closed_form` its weights too, in place.
 
@@ -109,7 +110,7 @@ def fit_start(
 
     design, copies = Design(model), jitter if len(spec.shape) == 3 else 0
     query = SumNormalEquations(by_class, copies, balance_sites)
-    solver = Solver(federation.total(query, model), design.is_bend)
+    solver = Solver(federation.total(query, model), design.is_bend, workers)
     fit = solve(
         solver, Penalties(*spec.penalties) if kept and spec.penalties else None, is_multi_label
     )

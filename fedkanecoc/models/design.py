@@ -33,6 +33,8 @@ class Design:
     only the first have bends. Where an image has no up or left, the pixels of a ring around its
     centre share one edge, and so their columns. That leaves few enough unknowns for a fine grid.
 
+    Straight lines each have a share of the intercept, which is one column, the last.
+
     `smoothest` keeps only an edge's slope and one bend, since noise grows with every column.
     """
 
@@ -47,6 +49,8 @@ class Design:
             directions = _slope_and_bend(len(directions) - 1)
         elif spec.kan == "bspline":
             directions = _by_smoothness(directions, spec)
+        else:
+            directions = directions[:, :1]
         terms, directions = (layer.plain_table() - layer.centres()).double(), directions.to(device)
         self.blocks = [
             Block(inputs, own, terms @ own)
@@ -69,11 +73,10 @@ class Design:
             np.tile(np.arange(b.table.shape[1]) >= slopes, n)
             for b, n in zip(self.blocks, counts, strict=True)
         ]
-        self.is_bend, self._widths = np.concatenate(masks), list(map(len, masks))
+        self._widths, self.has_intercept = list(map(len, masks)), spec.kan == "linear"
+        self.is_bend = np.concatenate([*masks, np.zeros(int(self.has_intercept), bool)])
         self.width = len(self.is_bend)
         self.most_terms = max(self.width, spec.inputs)  # that `columns` holds for a row
-        # Straight lines each have a share of the intercept, which is one unknown.
-        self.unknowns = sum(counts) + 1 if spec.kan == "linear" else self.width
 
     @property
     def longest_row(self) -> float:
@@ -82,32 +85,38 @@ class Design:
             block.table.square().sum(1).max() * (block.inputs.stop - block.inputs.start)
             for block in self.blocks
         )
-        return float(sum(squares)) ** 0.5
+        return (float(sum(squares)) + self.has_intercept) ** 0.5
 
-    def columns(self, inputs: Tensor) -> Tensor:
+    def columns(self, inputs: Tensor, dtype: torch.dtype = torch.float64) -> Tensor:
         if self.groups is None:
             parts = [
-                functional.embedding(inputs[:, b.inputs].int(), b.table).flatten(1)
+                functional.embedding(inputs[:, b.inputs].int(), b.table.to(dtype)).flatten(1)
                 for b in self.blocks
             ]
-            return torch.cat(parts, dim=1) if len(parts) > 1 else parts[0]
+        else:
+            parts = [self._ring_columns(inputs, self.groups).to(dtype)]
+        if self.has_intercept:
+            parts.append(parts[0].new_ones(len(inputs), 1))
+        return torch.cat(parts, dim=1) if len(parts) > 1 else parts[0]
 
-        # By each ring's histogram, since whole numbers add up alike in any order.
+    def _ring_columns(self, inputs: Tensor, groups: Tensor) -> Tensor:
+        """By each ring's histogram, since whole numbers add up alike in any order."""
         counts = self.table.new_zeros(len(inputs), len(self.shares) * len(self.table))
-        counts.scatter_add_(
-            1, self.groups * len(self.table) + inputs, counts.new_ones(inputs.shape)
-        )
+        counts.scatter_add_(1, groups * len(self.table) + inputs, counts.new_ones(inputs.shape))
         return (counts.unflatten(1, (len(self.shares), -1)) @ self.table * self.shares).flatten(1)
 
     def edge_weights(self, solution: Tensor) -> Tensor:
         """From outputs x columns to outputs x inputs x terms."""
-        parts = []
-        for block, own in zip(self.blocks, solution.split(self._widths, dim=1), strict=True):
+        parts, of_edges = [], solution[:, : sum(self._widths)].split(self._widths, dim=1)
+        for block, own in zip(self.blocks, of_edges, strict=True):
             by_input = own.unflatten(1, (-1, block.table.shape[1]))
             if self.groups is not None:
                 by_input = (by_input * self.shares)[:, self.groups]
             parts.append(by_input @ block.directions.T)
-        return torch.cat(parts, dim=1)
+        weights = torch.cat(parts, dim=1)
+        if self.has_intercept:  # whose term is 1 over the root of the number of inputs
+            weights[:, :, 1] = solution[:, -1:] * weights.shape[1] ** -0.5
+        return weights
 
 
 def _directions_by_input(
@@ -119,7 +128,7 @@ def _directions_by_input(
     # As many columns as the most curved features would have alone.
     main, terms = spec.feature_count or spec.inputs, directions.shape[1]
     curved = min(main, max(_FEWEST_CURVED, (_MOST_CURVED * terms - main) // max(terms - 1, 1)))
-    slope = directions[:, : _count_straight(spec)] if spec.kan == "bspline" else directions[:, :1]
+    slope = directions[:, : _count_straight(spec)]
     straight, of_backbone = (
         (_STRAIGHT_SCALE, _BACKBONE_SCALE) if spec.kan == "bspline" else (1, 1 / 3)
     )

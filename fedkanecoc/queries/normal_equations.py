@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from fedkanecoc import strips
 from fedkanecoc.errors import RunError
 from fedkanecoc.federation.query import (
     SumQuery,
@@ -22,7 +23,8 @@ from fedkanecoc.privacy.disclosure import Content
 from fedkanecoc.tensors import Tensors
 from fedkanecoc.training.site_balance import target_sizes
 
-STRIP = 256  # rows of the Gram matrix
+WIDE = 1024  # columns. Beyond that, float32's double speed is worth its rounding
+_MOST_ROWS_IN_FLOAT32 = 2**17  # since the rounding of a sum grows with its length
 _TERMS_PER_PASS = 2**21
 _MOST_JITTER = 100
 _JITTER_SHARE = 0.5  # less helps an unseen site less, though it also costs the others less
@@ -32,20 +34,32 @@ _JITTER_SHARE = 0.5  # less helps an unseen site less, though it also costs the 
 class NormalEquations(Sums):
     """Of least squares from the design matrix X onto the class indicators Y, with row weights W.
 
-    The Gram matrix X'WX is symmetric, so only strips from its diagonal on are kept.
+    The Gram matrix X'WX is symmetric, so only its upper triangle is kept.
     For findings, Y is each one's standard score, and 0 where it is not known.
     """
 
     weight: Tensor  # of all rows
     target_squares: Tensor  # the trace of Y'WY
     by_class: Tensor  # Y'WX
-    gram: Tensors  # each strip under the number of its first row
+    gram: Tensors  # each strip, packed, under the number of its first row
 
-    def strips(self) -> dict[int, Tensor]:
-        return {row: self.gram[str(row)] for row in range(0, self.by_class.shape[1], STRIP)}
+    @property
+    def width(self) -> int:
+        return self.by_class.shape[1]
+
+    def strips(self, dtype: torch.dtype = torch.float64) -> strips.Strips:
+        """A copy of the Gram matrix."""
+        return {
+            row: strips.unpack(self.gram[str(row)], height, dtype)
+            for row, (height, _) in strips.shapes(self.width).items()
+        }
 
     def diagonal(self) -> Tensor:
-        return torch.cat([strip.diagonal() for strip in self.strips().values()]).double()
+        parts = [
+            strips.packed_diagonal(self.gram[str(row)], height)
+            for row, (height, _) in strips.shapes(self.width).items()
+        ]
+        return torch.cat(parts).double()
 
     def check(self) -> None:
         check_counts(self.weight)
@@ -53,7 +67,8 @@ class NormalEquations(Sums):
         squares = self.diagonal()
         check_not_negative(squares)
         check_products(self.by_class, self.target_squares, squares)
-        if any(max(-strip.min(), strip.max()) > squares.max() * 2 for strip in self.gram.values()):
+        extremes = torch.cat([torch.stack(strip.aminmax()) for strip in self.gram.values()])
+        if extremes.abs().max() > squares.max() * 2:
             raise RunError("its sums claim products that are larger than their squares allow")
 
 
@@ -66,7 +81,7 @@ class SumNormalEquations(SumQuery[NormalEquations]):
     balance_site: bool = False
 
     def unknowns(self, model: Model) -> int:
-        return Design(model).unknowns
+        return Design(model).width
 
     def validate(self, reply: NormalEquations, model: Model) -> None:
         super().validate(reply, model)
@@ -83,32 +98,39 @@ class SumNormalEquations(SumQuery[NormalEquations]):
             + f"{self.jitter} {self.balance_site} {self.class_weights[0]}".encode()
         )
 
+    def no_summands(self, model: Model) -> NormalEquations:
+        width = Design(model).width
+        gram = {
+            str(row): torch.zeros(strips.count_packed(*shape))
+            for row, shape in strips.shapes(width).items()
+        }
+        by_class = torch.zeros(len(self.class_weights), width, dtype=torch.float64)
+        return NormalEquations(by_class.new_zeros(1), by_class.new_zeros(1), by_class, gram)
+
     def sum_rows(self, rows: Shard, model: Model) -> NormalEquations:
         if self.class_weights.shape != (len(model.spec.class_names),):
             raise RunError("there should be one weight for each class")
         if not 0 <= self.jitter <= (_MOST_JITTER if len(model.spec.shape) == 3 else 0):
             raise RunError(f"it cannot make {self.jitter} copies of each example")
-        design = Design(model)
-        width, zeros = design.width, design.table.new_zeros
-        strips = {
-            row: zeros(min(STRIP, width - row), width - row) for row in range(0, width, STRIP)
-        }
-        by_class = zeros(len(self.class_weights), width)
         targets, row_weights = _targets_and_weights(rows, model, self.class_weights)
         if self.balance_site and not model.spec.is_multi_label:
             sizes = target_sizes(rows.labels, self.class_weights.numpy(force=True))
             targets *= targets.new_tensor(sizes).unsqueeze(1)
+
+        design = Design(model)
+        in_float32 = design.width > WIDE and len(rows) * (1 + self.jitter) <= _MOST_ROWS_IN_FLOAT32
+        dtype = torch.float32 if in_float32 else torch.float64
+        gram = _GramSum(design.width, dtype, model.device)
+        by_class = targets.new_zeros(len(self.class_weights), design.width)
         for inputs, share in self._versions(rows, model):
             for batch in _batches(len(rows), design):
-                columns = design.columns(inputs[batch])
-                weighted = columns * (share * row_weights[batch])
-                by_class.addmm_(targets[batch].T, weighted)  # `index_add_` varies on a GPU
-                for row, strip in strips.items():
-                    strip.addmm_(weighted[:, row : row + STRIP].T, columns[:, row:])
+                columns, weights = design.columns(inputs[batch], dtype), share * row_weights[batch]
+                # A product, since `index_add_` varies on a GPU.
+                by_class += (targets[batch] * weights).to(dtype).T @ columns
+                gram.add(columns, weights.to(dtype))
 
         squares = (row_weights * targets.square()).sum().view(1)
-        gram = {str(row): strips.pop(row).float() for row in list(strips)}
-        return NormalEquations(row_weights.sum(0), squares, by_class, gram)
+        return NormalEquations(row_weights.sum(0), squares, by_class, gram.packed())
 
     def _versions(self, rows: Shard, model: Model) -> Iterator[tuple[Tensor, float]]:
         """The inputs of the rows and of their copies, each with its share of a row's weight."""
@@ -143,6 +165,31 @@ class MultiplyKnown(SumQuery[KnownProducts]):
             columns = design.columns(inputs[batch])
             products.addmm_((columns @ vectors.T * is_known[batch]).T, columns)
         return KnownProducts(products)
+
+
+class _GramSum:
+    """X'WX, a batch of rows at a time. Each is taken about its own mean, and the means are added
+    last. Otherwise their squares would round away the small differences between alike columns."""
+
+    def __init__(self, width: int, dtype: torch.dtype, device: torch.device) -> None:
+        self._strips = {
+            row: torch.zeros(shape, dtype=dtype, device=device)
+            for row, shape in strips.shapes(width).items()
+        }
+        self._means: list[Tensor] = []  # each times the root of its batch's weight
+
+    def add(self, columns: Tensor, weights: Tensor) -> None:
+        """`weights` is rows x 1. It overwrites `columns`."""
+        weight = weights.sum().clamp(min=torch.finfo(weights.dtype).tiny)
+        mean = (weights / weight).T @ columns
+        strips.add_gram(self._strips, columns.sub_(mean).mul_(weights.sqrt()))
+        self._means.append(mean * weight.sqrt())
+
+    def packed(self) -> Tensors:
+        """In float32. No rows can be added afterwards."""
+        if self._means:
+            strips.add_gram(self._strips, torch.cat(self._means))
+        return {str(row): strips.pack(self._strips.pop(row).float()) for row in list(self._strips)}
 
 
 def _targets_and_weights(rows: Shard, model: Model, by_class: Tensor) -> tuple[Tensor, Tensor]:

@@ -68,7 +68,7 @@ def test_only_sums_of_a_fixed_size_leave_a_client_without_rounds(tmp_path, monke
     assert all(isinstance(v, torch.Tensor | dict) for reply in sent for v in vars(reply).values())
     assert {name: t.shape for reply in sent for name, t in tensors_in(reply).items()} == {
         **{"counts": (10,), "map_products": (12, 12), "count": (1,), "total": (20,)},
-        **{"squares": (20,), "weight": (1,), "by_class": (10, 100), "gram/0": (100, 100)},
+        **{"squares": (20,), "weight": (1,), "by_class": (10, 100), "gram/0": (5050,)},
         **{"products": (21, 21), "known": (0,), "target_squares": (1,)},
     }
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 
+from fedkanecoc import strips
 from fedkanecoc.errors import RunError
 from fedkanecoc.federation.in_process import InProcessFederation
 from fedkanecoc.models.files import load_model
@@ -112,7 +113,9 @@ def test_sums_that_no_rows_could_have_are_left_out(
             gram = sums.gram["0"]
             (sums.by_class if field == "by_class" else gram).mul_(factor)
             if field == "signs":
-                gram.diagonal().abs_()
+                [strip] = sums.strips(torch.float32).values()
+                strip.diagonal().abs_()
+                gram.copy_(strips.pack(strip))
         return sums
 
     monkeypatch.setattr(SumNormalEquations, "run", wild)
