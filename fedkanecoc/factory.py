@@ -6,6 +6,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from math import ceil
 from typing import Any
 
 from fedkanecoc import limits, plugins
@@ -26,6 +27,8 @@ from fedkanecoc.fitting.step_sizes import (
     step_sizes_for_epochs,
     step_sizes_for_rounds,
 )
+from fedkanecoc.fitting.symmetry import can_choose_symmetry
+from fedkanecoc.fitting.uploads import bytes_of_sums
 from fedkanecoc.models.architectures import Factory
 from fedkanecoc.models.files import load_model, model_file, read_spec
 from fedkanecoc.models.kinds import build_model
@@ -38,7 +41,7 @@ from fedkanecoc.seeds import generator
 from fedkanecoc.settings import Settings
 from fedkanecoc.settings.fields import CODEBOOKS, LARGEST_FILTER_SIDE, STRATEGIES
 from fedkanecoc.shares import sample_size
-from fedkanecoc.sizing import sized
+from fedkanecoc.sizing import sized, sized_to_cost
 from fedkanecoc.training.loop import Recipe
 
 _GRID, _GRID_OF_RINGS = 4, 16
@@ -55,15 +58,20 @@ _GOING_ON = 0.1  # of the rates that suit random weights, for weights that are t
 _WITH_MOMENTUM = ("fedavgm", "fedadam", "fedyogi")
 
 
-def make_model(settings: Settings, schema: Schema, unknowns: int = 0) -> Model:
+def make_model(
+    settings: Settings, schema: Schema, unknowns: int = 0, is_masked: bool = False
+) -> Model:
     """The model before any fit: at random weights, or as it was stored. Unless the settings give
-    its size, a single layer gets no more than `unknowns`, if that is not 0."""
+    its size, a single layer gets no more than `unknowns`, if that is not 0. Masks leave room for
+    fewer sums under `sums-limit`."""
     limits.check_data(settings, schema)
     if settings.start_from:
         return _stored_model(settings, schema)
     spec = make_spec(settings, schema)
-    if unknowns and settings.convex and not (settings.grid or settings.feature_count):
+    if unknowns and _may_shrink(settings):
         spec = sized(spec, unknowns)
+    if settings.without_unused().sums_limit:
+        spec = _within_sums_limit(settings, spec, is_masked)
     limits.check_before_building(settings, spec)
     model = build_model(spec, generator(settings.seed, "weights"), module_factory(settings))
     limits.check_model(settings, model)
@@ -220,6 +228,24 @@ def make_personal_plan(settings: Settings, model: Model, start: Start) -> Person
     return PersonalPlan(
         method, candidates, recipe, settings.seed, _balances_sites(settings, model.spec)
     )
+
+
+def _may_shrink(settings: Settings) -> bool:
+    return settings.convex and not (settings.grid or settings.feature_count)
+
+
+def _within_sums_limit(settings: Settings, spec: ModelSpec, is_masked: bool) -> ModelSpec:
+    tries_symmetry = _may_be_turnable(settings, spec) and can_choose_symmetry(spec)
+    cost = partial(bytes_of_sums, is_masked=is_masked, tries_symmetry=tries_symmetry)
+    most = settings.sums_limit * 1e6
+    if _may_shrink(settings):
+        spec = sized_to_cost(spec, cost, most)
+    if cost(spec) > most:
+        advice = "" if _may_shrink(settings) else " Without grid and feature-count, it can shrink."
+        raise RunError(
+            f"sums-limit: the model needs {ceil(cost(spec) / 1e4) / 100:g} MB a client.{advice}"
+        )
+    return spec
 
 
 def _private_rate(settings: Settings, spec: ModelSpec, optimizer: str) -> float:

@@ -1,14 +1,14 @@
-"""Making a model small enough that its sums do not give the rows behind them away.
+"""Making a model small enough that its sums fit a slow link, or do not give the rows away.
 
 With fewer rows than unknowns, a Gram matrix spells the rows out. With a few times as many, it still
 hints at who is among them. At ten rows an unknown, that hint is little better than a guess.
 """
 
-from collections.abc import Iterator
+from bisect import bisect_right
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from fedkanecoc.models.classifier import Classifier
-from fedkanecoc.models.design import Design
+from fedkanecoc.models.design import count_columns
 from fedkanecoc.models.spec import ModelSpec
 
 _ROWS_PER_UNKNOWN = 10
@@ -23,17 +23,20 @@ def unknowns_for(rows: int, rows_per_unknown: float) -> int:
     return max(2, int(min(usual, rows / rows_per_unknown)))
 
 
-def count_unknowns(spec: ModelSpec) -> int:
-    return Design(Classifier(spec, None)).width
-
-
 def sized(spec: ModelSpec, unknowns: int) -> ModelSpec:
     """The richest single layer with no more unknowns, or else the plainest that there is. A table
     keeps all its columns."""
     for candidate in _ever_plainer(spec, unknowns):
-        if count_unknowns(candidate) <= unknowns:
+        if count_columns(candidate) <= unknowns:
             break
     return candidate
+
+
+def sized_to_cost(spec: ModelSpec, cost: Callable[[ModelSpec], int], most: float) -> ModelSpec:
+    """The richest that costs no more than `most`, or else the plainest."""
+    unknowns = range(_FEWEST_UNKNOWNS, count_columns(spec) + 1)
+    affordable = bisect_right(unknowns, most, key=lambda count: cost(sized(spec, count)))
+    return sized(spec, unknowns.start + max(affordable - 1, 0))
 
 
 def _ever_plainer(spec: ModelSpec, unknowns: int) -> Iterator[ModelSpec]:
@@ -43,7 +46,7 @@ def _ever_plainer(spec: ModelSpec, unknowns: int) -> Iterator[ModelSpec]:
         for grid in range(spec.grid - 1, 0, -1):
             yield replace(spec, grid=grid)
         plainest = replace(spec, grid=1)
-        curved = spec.inputs * unknowns // count_unknowns(plainest)
+        curved = spec.inputs * unknowns // count_columns(plainest)
         if has_features and curved >= _FEWEST_CURVED:
             yield _with_features(plainest, curved)
     straight = replace(spec, kan="linear")

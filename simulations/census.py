@@ -8,12 +8,13 @@ import numpy as np
 from fedkanecoc.errors import RunError
 from fedkanecoc.factory import make_model
 from fedkanecoc.federation.masked import MaskedFederation
+from fedkanecoc.models.design import count_columns
 from fedkanecoc.models.model import Model
 from fedkanecoc.privacy.disclosure import Policy, count_outcomes, rare_classes
 from fedkanecoc.queries.moments import CountClasses
 from fedkanecoc.settings import Settings
 from fedkanecoc.shares import sample_size
-from fedkanecoc.sizing import count_unknowns, unknowns_for
+from fedkanecoc.sizing import unknowns_for
 from fedkanecoc.storage import write_whole
 from simulations.run_folder import RunFolder
 
@@ -47,8 +48,8 @@ def fit_to_the_nodes_rules(
     federation.most_unknowns = unknowns_for(rows, policy.rows_per_unknown)
     if not settings.convex:
         return model
-    sized = make_model(settings, spec.schema, int(federation.most_unknowns))
-    unknowns = count_unknowns(sized.spec)
+    sized = make_model(settings, spec.schema, int(federation.most_unknowns), is_masked=True)
+    unknowns = count_columns(sized.spec)
     if settings.closed_form and unknowns * policy.rows_per_unknown > rows:
         raise RunError(
             f"The closed form has {unknowns:,} unknowns a bit, whose sums would give the {rows:,} "

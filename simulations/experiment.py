@@ -88,7 +88,7 @@ class _Experiment:
         # On a cluster the GPUs may all be on other nodes.
         elsewhere = settings.ray_address and settings.device == "cuda"
         device = pick_device("auto" if elsewhere else settings.device)
-        self.model = make_model(settings, inputs.schema)
+        self.model = make_model(settings, inputs.schema, is_masked=self.federation.is_masked)
         has_rules = is_deployed and not settings.dp_epsilon  # noise needs none
         if has_rules and isinstance(self.federation, MaskedFederation):
             self.model = fit_to_the_nodes_rules(

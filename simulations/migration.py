@@ -47,6 +47,7 @@ _ADDED_IN_FORMAT_2: dict[str, Any] = {
     "start-from": "",
     "jitter": 0,
     "keep-sums": False,
+    "sums-limit": 0.0,
     "secure-aggregation": "false",
     "dp-noise": "local",
     "dp-colluders": 0.1,

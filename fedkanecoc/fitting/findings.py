@@ -9,7 +9,7 @@ from fedkanecoc.fitting.ridge import Fit, Solver
 from fedkanecoc.models.model import Model
 from fedkanecoc.queries.normal_equations import MultiplyKnown
 
-_MOST_EXCHANGES, _CLOSE_ENOUGH = 15, 1e-5
+MOST_EXCHANGES, _CLOSE_ENOUGH = 15, 1e-5
 
 
 def on_known_rows(fit: Fit, solver: Solver, model: Model, federation: Federation) -> np.ndarray:
@@ -28,7 +28,7 @@ def on_known_rows(fit: Fit, solver: Solver, model: Model, federation: Federation
     direction = divide(residual)
     size = first_size = _dots(residual, direction)
 
-    for _ in range(_MOST_EXCHANGES):
+    for _ in range(MOST_EXCHANGES):
         query = MultiplyKnown(torch.tensor(direction))
         product = federation.total(query, model).products.numpy() + penalty * direction
         step = size / _dots(direction, product)

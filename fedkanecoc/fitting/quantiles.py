@@ -20,7 +20,7 @@ Count = Callable[[Tensor], tuple[Tensor, float]]
 
 # Bins are divided on the scale asinh(x / _TINY), which is a logarithm that allows for a sign.
 _TINY, _LARGEST = 1e-150, 700.0
-_FIRST_EDGES = 256
+FIRST_EDGES = 256
 _SURELY_NOT_NOISE = 4  # standard deviations
 
 
@@ -39,7 +39,7 @@ NOISY = Search(ndtr(np.linspace(-1.8, 1.8, 9)), 18, 5, 0)
 
 
 def place_knots(columns: Columns, count: Count, search: Search) -> None:
-    edges = np.tile(np.linspace(-_LARGEST, _LARGEST, _FIRST_EDGES), (columns.count, 1))
+    edges = np.tile(np.linspace(-_LARGEST, _LARGEST, FIRST_EDGES), (columns.count, 1))
     counts, noise = count(_as_values(edges))
     known = [_Distribution(*pair, noise) for pair in zip(edges, counts.numpy(), strict=True)]
     for _ in range(search.histograms - 1):

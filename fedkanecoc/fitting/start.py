@@ -13,7 +13,7 @@ from fedkanecoc.fitting.features import fit_features
 from fedkanecoc.fitting.findings import on_known_rows
 from fedkanecoc.fitting.ridge import Fit, Penalties, Solver, solve
 from fedkanecoc.fitting.step_sizes import StepSizes
-from fedkanecoc.fitting.symmetry import make_symmetric, prefers_symmetry
+from fedkanecoc.fitting.symmetry import can_choose_symmetry, make_symmetric, prefers_symmetry
 from fedkanecoc.models.design import Design
 from fedkanecoc.models.model import Model
 from fedkanecoc.queries.moments import ClassCounts, CountClasses
@@ -82,9 +82,7 @@ def fit_start(
     """
     spec, is_multi_label = model.spec, model.spec.is_multi_label
     kept = spec.class_weights if keep_features and closed_form else ()
-    tries_symmetry = (
-        try_symmetry and bool(model.filter_bank) and not (spec.symmetric or keep_features)
-    )
+    tries_symmetry = try_symmetry and can_choose_symmetry(spec) and not keep_features
 
     # The weight of a row of each class, or the prevalence of each finding.
     by_class, classes = torch.ones(len(spec.class_names), dtype=torch.float64), None

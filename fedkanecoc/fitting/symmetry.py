@@ -5,6 +5,7 @@ fitted, on features of each kind, and the one that makes the labels likelier dec
 """
 
 from dataclasses import replace
+from math import inf
 
 from torch import Tensor
 
@@ -14,6 +15,7 @@ from fedkanecoc.fitting.ridge import Solver
 from fedkanecoc.models.classifier import Classifier
 from fedkanecoc.models.design import Design
 from fedkanecoc.models.model import Model, make_features
+from fedkanecoc.models.spec import ModelSpec
 from fedkanecoc.queries.normal_equations import SumNormalEquations
 from fedkanecoc.seeds import generator
 
@@ -21,14 +23,23 @@ _FEATURES, _IMAGE_SIDE, _VOLUME_SIDE = 192, 28, 14
 _MARGIN = 0.03  # of the log evidence, per row. A small model flatters the symmetric features
 
 
-def prefers_symmetry(model: Model, federation: Federation, class_weights: Tensor) -> bool:
-    small = replace(
-        model.spec,
+def can_choose_symmetry(spec: ModelSpec) -> bool:
+    return bool(spec.feature_count) and not spec.symmetric
+
+
+def probe_spec(spec: ModelSpec, most_unknowns: float = inf) -> ModelSpec:
+    """Of the small model, in the model's own symmetry."""
+    return replace(
+        spec,
         kan="linear",
-        feature_count=int(min(_FEATURES, federation.most_unknowns - 1)),
-        filter_side=_VOLUME_SIDE if model.spec.is_volume else _IMAGE_SIDE,
+        feature_count=int(min(_FEATURES, most_unknowns - 1)),
+        filter_side=_VOLUME_SIDE if spec.is_volume else _IMAGE_SIDE,
         backbone=None,
     )
+
+
+def prefers_symmetry(model: Model, federation: Federation, class_weights: Tensor) -> bool:
+    small = probe_spec(model.spec, federation.most_unknowns)
     costs = {}
     for symmetric in (False, True):
         probe = Classifier(replace(small, symmetric=symmetric), None).to(model.device)

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from fedkanecoc.features.symmetries import rings
+from fedkanecoc.models.classifier import Classifier
 from fedkanecoc.models.edges import EdgeLayer
 from fedkanecoc.models.model import Model
 from fedkanecoc.models.spec import ModelSpec
@@ -117,6 +118,11 @@ class Design:
         if self.has_intercept:  # whose term is 1 over the root of the number of inputs
             weights[:, :, 1] = solution[:, -1:] * weights.shape[1] ** -0.5
         return weights
+
+
+def count_columns(spec: ModelSpec) -> int:
+    """They are the closed form's unknowns, for each bit."""
+    return Design(Classifier(spec, None)).width
 
 
 def _directions_by_input(

@@ -350,6 +350,11 @@ class Fields(BaseModel):
     upload: Annotated[Literal["float32", "float16"], _setting("Server",
         "The type of the numbers in a round's updates.",
         *_AVERAGING, unless("secure_aggregation", "true"))] = "float32"
+    sums_limit: Annotated[float, _setting("Server",
+        "The most MB of sums that a client sends for the closed form, which under oneshot are all "
+        "that it sends. The model shrinks to fit. If 0, no limit.", _FEDERATED,
+        when("closed_form", True), when("start_from", ""), when("dp_epsilon", 0),
+        ge=0, le=1e6)] = 0.0
     refine_after: Annotated[str, _setting("Server",
         "The rounds after which the server halves the spline intervals, such as 10,20.",
         *_AVERAGING, *_BSPLINE, *_BANK)] = ""

@@ -90,6 +90,7 @@ OTHER_VALUES = {
     "proximal-mu": 0.9,
     "bit-share": 0.5,
     "upload": "float16",
+    "sums-limit": 0.001,
     "refine-after": "1",
     "client-cpus": 2,
     "client-gpus": 0.5,
