@@ -151,6 +151,7 @@ def make_stages(
         seed=settings.seed,
         jitter=settings.without_unused().jitter,
         balance_sites=_balances_sites(settings, spec),
+        hinge_steps=settings.without_unused().hinge_steps,
         try_symmetry=_may_be_turnable(settings, spec),
         keep_features=bool(settings.start_from),
         size_steps=None if is_oneshot else partial(_step_sizes, settings),
@@ -236,7 +237,10 @@ def _may_shrink(settings: Settings) -> bool:
 
 def _within_sums_limit(settings: Settings, spec: ModelSpec, is_masked: bool) -> ModelSpec:
     tries_symmetry = _may_be_turnable(settings, spec) and can_choose_symmetry(spec)
-    cost = partial(bytes_of_sums, is_masked=is_masked, tries_symmetry=tries_symmetry)
+    steps = settings.without_unused().hinge_steps
+    cost = partial(
+        bytes_of_sums, is_masked=is_masked, tries_symmetry=tries_symmetry, hinge_steps=steps
+    )
     most = settings.sums_limit * 1e6
     if _may_shrink(settings):
         spec = sized_to_cost(spec, cost, most)

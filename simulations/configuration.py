@@ -16,7 +16,7 @@ _DECIDING = (
     *("dataset", "layout", "site-column", "partition", "rounds", "start-from"),
     *("label-column", "group-column", "image-column", "keep-columns", "crop"),
     *("backbone", "filter-size", "features"),
-    *("kan", "hidden", "dp-public", "secure-aggregation"),
+    *("kan", "hidden", "dp-public", "secure-aggregation", "sums-limit"),
 )
 # After a single step, clients cannot have drifted apart, however skewed their labels. But it takes
 # many such rounds, so a run of few rounds, or of another strategy, trains for whole epochs.
@@ -32,6 +32,7 @@ _FEWEST_SHORT_ROUNDS = 300
 _PRIVATE_ROUNDS = {"rounds": 200, "batch-size": 1024, "evaluate-every": 20}
 _PRIVATE_FEATURES = 96  # each brings noise
 _MASKED_EVALUATE_EVERY = 10  # rounds; scores on the nodes take two more exchanges
+_HINGE_STEPS_UNDER_A_LIMIT = 6
 _JITTER_FOR_UNSEEN_SITES = 3
 _LEAST_SIDE, _SMALL_SIDE, _BACKBONE_SIDE = 4, 28, 224
 
@@ -95,6 +96,8 @@ def _implied(values: Mapping[str, Any], own: Collection[str]) -> dict[str, Any]:
         implied["partition"] = "natural"
     if values.get("hold-out-site", "") != "":
         implied["jitter"] = _JITTER_FOR_UNSEEN_SITES
+    if deciding.sums_limit and deciding.mode == "federated":
+        implied["hinge-steps"] = _HINGE_STEPS_UNDER_A_LIMIT
     if deciding.module:
         implied |= _module_defaults(deciding, values)
     if deciding.strategy == "dp-sgd":

@@ -48,6 +48,7 @@ _ADDED_IN_FORMAT_2: dict[str, Any] = {
     "jitter": 0,
     "keep-sums": False,
     "sums-limit": 0.0,
+    "hinge-steps": 0,
     "secure-aggregation": "false",
     "dp-noise": "local",
     "dp-colluders": 0.1,

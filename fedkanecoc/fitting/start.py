@@ -11,17 +11,22 @@ from torch import Tensor
 from fedkanecoc.federation.base import Federation
 from fedkanecoc.fitting.features import fit_features
 from fedkanecoc.fitting.findings import on_known_rows
+from fedkanecoc.fitting.hinge import refined
 from fedkanecoc.fitting.ridge import Fit, Penalties, Solver, solve
 from fedkanecoc.fitting.step_sizes import StepSizes
 from fedkanecoc.fitting.symmetry import can_choose_symmetry, make_symmetric, prefers_symmetry
 from fedkanecoc.models.design import Design
 from fedkanecoc.models.model import Model
+from fedkanecoc.queries.hinge import HingeSums, SumHingeLoss
 from fedkanecoc.queries.moments import ClassCounts, CountClasses
 from fedkanecoc.queries.normal_equations import SumNormalEquations
 from fedkanecoc.seeds import generator
 from fedkanecoc.tensors import Tensors
 
 _MOST_CONFIDENCE = 10.0  # the logit that a fitted value of 1 may become
+# A hinge leaves fits far beyond their targets. Small logits keep bounded votes from cutting those
+# off, which would cost accuracy, and the temperature makes up for it.
+_HINGE_CONFIDENCE = 2.0
 RARE_ROWS = 30  # added to each class's count, so that a few stray rows cannot outweigh the rest
 
 
@@ -70,6 +75,7 @@ def fit_start(
     seed: int = 0,
     jitter: int = 0,
     balance_sites: bool = False,
+    hinge_steps: int = 0,
     try_symmetry: bool = False,
     keep_features: bool = False,
     size_steps: Callable[[Fit], StepSizes] | None = None,
@@ -120,6 +126,13 @@ def fit_start(
         # From standard scores to log-odds, to first order.
         scales = (by_class * (1 - by_class)).rsqrt().clamp(max=_MOST_CONFIDENCE).unsqueeze(1)
         set_class_fits(model, design, torch.tensor(scores) * scales, confidence=1)
+    elif hinge_steps:
+
+        def ask(coefficients: Tensor) -> HingeSums:
+            losses = SumHingeLoss(by_class, copies, balance_sites, coefficients=coefficients)
+            return federation.total(losses, model)
+
+        set_class_fits(model, design, refined(fit, solver, ask, hinge_steps), _HINGE_CONFIDENCE)
     else:
         # Under the assumptions of linear discriminant analysis, this makes the logits log-odds.
         confidence = 2 / max(1 - fit.explained, 2 / _MOST_CONFIDENCE)

@@ -10,17 +10,23 @@ from fedkanecoc.models.spec import ModelSpec
 from fedkanecoc.privacy.fixed_point import WORD_BYTES
 
 _FLOAT32_BYTES = 4
+_KEY_BYTES = 40_000  # for the keys behind all masks, among ten clients; more clients send more
 _FLOAT64 = 2  # words, with masks or without
 
 
-def bytes_of_sums(spec: ModelSpec, *, is_masked: bool, tries_symmetry: bool) -> int:
-    """At most, for a model with a closed form. The keys behind masks are not counted."""
+def bytes_of_sums(
+    spec: ModelSpec, *, is_masked: bool, tries_symmetry: bool, hinge_steps: int
+) -> int:
+    """At most, for a model with a closed form."""
     words = _words_of_closed_form(spec) + _words_of_familiarity(spec)
     if tries_symmetry:
         words += 2 * _words_of_closed_form(probe_spec(spec))
+    coefficients = len(spec.class_names) * count_columns(spec)
     if spec.is_multi_label:
-        words += _FLOAT64 * MOST_EXCHANGES * len(spec.class_names) * count_columns(spec)
-    return words * (WORD_BYTES if is_masked else _FLOAT32_BYTES)
+        words += MOST_EXCHANGES * _FLOAT64 * coefficients
+    else:
+        words += hinge_steps * (coefficients + _FLOAT64 * 2)
+    return words * WORD_BYTES + _KEY_BYTES if is_masked else words * _FLOAT32_BYTES
 
 
 def _words_of_closed_form(spec: ModelSpec) -> int:

@@ -12,6 +12,7 @@ from fedkanecoc.errors import RunError
 from fedkanecoc.federation.query import (
     SumQuery,
     Sums,
+    Total,
     check_counts,
     check_not_negative,
     check_products,
@@ -73,12 +74,39 @@ class NormalEquations(Sums):
 
 
 @dataclass(frozen=True)
-class SumNormalEquations(SumQuery[NormalEquations]):
-    reply_type = NormalEquations
+class OfWeightedRows(SumQuery[Total]):
+    """A query about the rows as the closed form sees them."""
 
     class_weights: Tensor  # of a row of each class; or the prevalence of each finding
     jitter: int = 0  # copies of each image
     balance_site: bool = False
+
+    def batches(
+        self, rows: Shard, model: Model, design: Design, dtype: torch.dtype
+    ) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+        """Of the rows and their copies: the columns in `dtype`, the targets, and the weights."""
+        if self.class_weights.shape != (len(model.spec.class_names),):
+            raise RunError("there should be one weight for each class")
+        if not 0 <= self.jitter <= (_MOST_JITTER if len(model.spec.shape) == 3 else 0):
+            raise RunError(f"it cannot make {self.jitter} copies of each example")
+        targets, weights = _targets_and_weights(rows, model, self.class_weights)
+        if self.balance_site and not model.spec.is_multi_label:
+            sizes = target_sizes(rows.labels, self.class_weights.numpy(force=True))
+            targets *= targets.new_tensor(sizes).unsqueeze(1)
+        for inputs, share in self._versions(rows, model):
+            for batch in _batches(len(rows), design):
+                yield design.columns(inputs[batch], dtype), targets[batch], share * weights[batch]
+
+    def _versions(self, rows: Shard, model: Model) -> Iterator[tuple[Tensor, float]]:
+        """The inputs of the rows and of their copies, each with its share of a row's weight."""
+        yield rows.inputs(model), 1 - _JITTER_SHARE if self.jitter else 1
+        for copy in range(self.jitter):
+            yield rows.jittered_inputs(model, copy), _JITTER_SHARE / self.jitter
+
+
+@dataclass(frozen=True)
+class SumNormalEquations(OfWeightedRows[NormalEquations]):
+    reply_type = NormalEquations
 
     def unknowns(self, model: Model) -> int:
         return Design(model).width
@@ -108,35 +136,18 @@ class SumNormalEquations(SumQuery[NormalEquations]):
         return NormalEquations(by_class.new_zeros(1), by_class.new_zeros(1), by_class, gram)
 
     def sum_rows(self, rows: Shard, model: Model) -> NormalEquations:
-        if self.class_weights.shape != (len(model.spec.class_names),):
-            raise RunError("there should be one weight for each class")
-        if not 0 <= self.jitter <= (_MOST_JITTER if len(model.spec.shape) == 3 else 0):
-            raise RunError(f"it cannot make {self.jitter} copies of each example")
-        targets, row_weights = _targets_and_weights(rows, model, self.class_weights)
-        if self.balance_site and not model.spec.is_multi_label:
-            sizes = target_sizes(rows.labels, self.class_weights.numpy(force=True))
-            targets *= targets.new_tensor(sizes).unsqueeze(1)
-
         design = Design(model)
         in_float32 = design.width > WIDE and len(rows) * (1 + self.jitter) <= _MOST_ROWS_IN_FLOAT32
         dtype = torch.float32 if in_float32 else torch.float64
-        gram = _GramSum(design.width, dtype, model.device)
-        by_class = targets.new_zeros(len(self.class_weights), design.width)
-        for inputs, share in self._versions(rows, model):
-            for batch in _batches(len(rows), design):
-                columns, weights = design.columns(inputs[batch], dtype), share * row_weights[batch]
-                # A product, since `index_add_` varies on a GPU.
-                by_class += (targets[batch] * weights).to(dtype).T @ columns
-                gram.add(columns, weights.to(dtype))
-
-        squares = (row_weights * targets.square()).sum().view(1)
-        return NormalEquations(row_weights.sum(0), squares, by_class, gram.packed())
-
-    def _versions(self, rows: Shard, model: Model) -> Iterator[tuple[Tensor, float]]:
-        """The inputs of the rows and of their copies, each with its share of a row's weight."""
-        yield rows.inputs(model), 1 - _JITTER_SHARE if self.jitter else 1
-        for copy in range(self.jitter):
-            yield rows.jittered_inputs(model, copy), _JITTER_SHARE / self.jitter
+        gram, zeros = _GramSum(design.width, dtype, model.device), design.table.new_zeros
+        weight, squares = zeros(1), zeros(1)
+        by_class = zeros(len(model.spec.class_names), design.width)
+        for columns, targets, weights in self.batches(rows, model, design, dtype):
+            weight += weights.sum()
+            squares += (weights * targets.square()).sum()
+            by_class += (weights * targets).to(dtype).T @ columns  # `index_add_` varies on a GPU
+            gram.add(columns, weights.to(dtype))
+        return NormalEquations(weight, squares, by_class, gram.packed())
 
 
 @dataclass(frozen=True)

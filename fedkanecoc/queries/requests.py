@@ -11,6 +11,7 @@ from fedkanecoc.models.kinds import build_model
 from fedkanecoc.models.modules import ModuleModel
 from fedkanecoc.models.spec import ModelSpec
 from fedkanecoc.queries import evaluation, moments, normal_equations, personal, private, training
+from fedkanecoc.queries.hinge import SumHingeLoss
 from fedkanecoc.queries.private_gradient import NoisyGradient
 
 _IS_MASKED = "is-masked"
@@ -24,6 +25,7 @@ QUERIES: dict[str, type[Query[Any]]] = {
         moments.MeasureTraits,
         normal_equations.SumNormalEquations,
         normal_equations.MultiplyKnown,
+        SumHingeLoss,
         training.TrainLocally,
         evaluation.Evaluate,
         personal.TryPersonal,

@@ -6,7 +6,11 @@ from typing import Any
 # From a run's settings to the reason why it is not met, or to None if it is.
 Condition = Callable[[Any], str | None]
 
-_DERIVED_FROM = {"partition_kind": "partition", "personal_method": "personalize"}
+_DERIVED_FROM = {
+    "partition_kind": "partition",
+    "personal_method": "personalize",
+    "robust": "aggregator",
+}
 
 
 def when(name: str, *values: object) -> Condition:

@@ -308,6 +308,10 @@ class Fields(BaseModel):
         "Add to the closed form so many copies of each image, under a random colour, blur and "
         "zoom. That helps at a site which the model has not seen, so hold-out-site makes it 3.",
         _IMAGES, when("closed_form", True), when("dp_epsilon", 0), ge=0, le=100)] = 0
+    hinge_steps: Annotated[int, _setting("Training",
+        "Refine the closed form under a squared hinge loss, in so many small exchanges. That makes "
+        "up for few features, so sums-limit makes it 6.", when("closed_form", True),
+        when("dp_epsilon", 0), when("robust", False), ge=0, le=100)] = 0
     balance_classes: Annotated[bool, _setting("Training",
         "Weigh each row inversely to its class's size among all clients' rows.")] = True
     logit_adjustment: Annotated[bool, _setting("Training",

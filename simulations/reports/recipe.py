@@ -25,7 +25,10 @@ _OF_IMAGES: tuple[str, ...] = (
     "backbone-size",
     "turnable",
 )
-_OF_CLASSES = ("head", "codebook", "bits", "decoding", "balance-classes", "balance-sites")
+_OF_CLASSES = (
+    *("head", "codebook", "bits", "decoding"),
+    *("balance-classes", "balance-sites", "hinge-steps"),
+)
 
 
 def used_settings(settings: Settings, result: Mapping[str, Any]) -> dict[str, Any]:
@@ -56,6 +59,8 @@ def recipe_in_words(used: Mapping[str, Any]) -> str:
         parts.append("sites balanced")
     if used.get("jitter"):
         parts.append(f"{used['jitter']} jittered copies")
+    if used.get("hinge-steps"):
+        parts.append(f"{used['hinge-steps']} hinge steps")
     if "weighting" in used:
         parts.append(f"weighting {used['weighting']}")
     if used.get("logit-adjustment"):

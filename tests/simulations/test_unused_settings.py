@@ -91,6 +91,7 @@ OTHER_VALUES = {
     "bit-share": 0.5,
     "upload": "float16",
     "sums-limit": 0.001,
+    "hinge-steps": 3,
     "refine-after": "1",
     "client-cpus": 2,
     "client-gpus": 0.5,
