@@ -5,15 +5,19 @@ import pytest
 import torch
 from scipy.interpolate import BSpline
 from scipy.linalg import hadamard
+from scipy.optimize import minimize
 from scipy.stats import multivariate_normal
 from sklearn.linear_model import Ridge
 
 from fedkanecoc.errors import RunError
 from fedkanecoc.federation.pooled import PooledRows
+from fedkanecoc.federation.shard import Shard
 from fedkanecoc.fitting import ridge
 from fedkanecoc.fitting.start import fit_start
+from fedkanecoc.hardware import standard_torch
 from fedkanecoc.models.classifier import Classifier
 from fedkanecoc.models.design import Design
+from fedkanecoc.queries.hinge import SumHingeLoss
 from fedkanecoc.queries.normal_equations import SumNormalEquations
 from tests.helpers import fitted, inputs_of, rng, small_model, small_rows
 
@@ -91,6 +95,87 @@ def test_the_linear_control_is_a_linear_model():
     halfway = (model.logits(a) + model.logits(b)) / 2
     assert halfway.std() > 1
     np.testing.assert_allclose(model.logits(a // 2 + b // 2), halfway, atol=1e-3)
+
+
+@pytest.mark.parametrize("symmetric", [False, True])
+def test_straight_lines_are_scikit_learns_ridge_with_one_intercept(symmetric):
+    model = fitted(single_layer(kan="linear", symmetric=symmetric), IMAGES, LABELS, balance=False)
+
+    def columns(images):
+        turned = [np.rot90(x, k, (1, 2)) for x in (images, images[:, ::-1]) for k in range(4)]
+        pixels = (np.mean(turned, axis=0) if symmetric else images).reshape(len(images), -1)
+        return np.c_[pixels / 127.5 - 1, np.ones(len(images))]
+
+    oracle = Ridge(model.spec.penalties[0], fit_intercept=False)
+    oracle.fit(columns(IMAGES), np.array(model.spec.codebook)[LABELS])
+    logits, expected = model.logits(UNSEEN), oracle.predict(columns(UNSEEN))
+    np.testing.assert_allclose(logits / logits.std(), expected / expected.std(), atol=1e-3)
+
+
+@pytest.mark.parametrize(("centred", "copies"), [(True, 1), (False, 1), (False, 50)])
+def test_a_wide_fit_to_nearly_equal_columns_is_right_at_the_least_penalty(centred, copies):
+    """Its sums are taken in float32. Copies of the rows make them long, and change no fit."""
+    shades = rng().integers(250, size=(700, 1, 1, 3))
+    images = (shades + rng(1).integers(6, size=(700, 9, 9, 3))).astype(np.uint8)
+    labels = np.digitize(shades.sum((1, 2, 3)), [300, 375, 450])
+    model = single_layer(shape=(9, 9, 3), centred=centred)
+    design, penalty = Design(model), 2**-18 * 400
+    assert design.width > 1024
+
+    rows = Shard(images, labels, np.tile(np.arange(400), copies))
+    sums = SumNormalEquations(torch.ones(4).double()).sum_rows(rows, model)
+    solver = ridge.Solver(sums.converted(torch.Tensor.double), design.is_bend)
+    fit = solver.fit(ridge.Penalties(penalty * copies, penalty * copies))
+    seen, unseen = np.split(design.columns(torch.tensor(images).flatten(1)).numpy(), [400])
+    oracle = Ridge(penalty, fit_intercept=False).fit(seen, np.eye(4)[labels[:400]])
+    error = unseen @ fit.coefficients.T - oracle.predict(unseen)
+    assert error.std() < 0.01
+
+
+def test_a_wide_fit_is_the_same_on_any_number_of_workers():
+    model = single_layer(grid=24, centred=True)
+    with standard_torch():
+        sums, is_bend = sums_of(model), Design(model).is_bend
+        one, *others = (ridge.Solver(sums, is_bend, n).best_fit() for n in (1, 2, 5))
+    assert len(is_bend) > 1024
+    assert all(np.array_equal(fit.coefficients, one.coefficients) for fit in others)
+
+
+def with_hinge_steps(steps, rows=None):
+    model, rows = single_layer(bits=0), rows or PooledRows(IMAGES, LABELS)
+    fit_start(model, rows, closed_form=True, balance_classes=True, hinge_steps=steps)
+    return model
+
+
+def test_hinge_steps_lead_to_the_least_squared_hinge_loss():
+    model, columns = with_hinge_steps(30), splines(IMAGES.reshape(400, -1))
+    penalty, one_hot = spline_penalty(48, model.spec.penalties) / 4, np.eye(4)[LABELS]
+    weights, signs = np.array(model.spec.class_weights)[LABELS, None], 2 * one_hot - 1
+
+    def loss(flat):
+        coefficients = flat.reshape(-1, 4)
+        short = (signs * (one_hot - columns @ coefficients)).clip(0)
+        value = np.sum(weights * short**2) + np.sum(coefficients * (penalty @ coefficients))
+        return value, 2 * (penalty @ coefficients - columns.T @ (weights * signs * short)).ravel()
+
+    best = minimize(loss, np.zeros(288 * 4), jac=True, method="L-BFGS-B", tol=1e-14).x
+    expected = 2 * splines(UNSEEN.reshape(300, -1)) @ best.reshape(-1, 4)
+    np.testing.assert_allclose(model.logits(UNSEEN), expected, atol=5e-3)
+    few, none = (np.std(with_hinge_steps(n).logits(UNSEEN) - expected) for n in (6, 1))
+    assert few < none / 4
+
+
+def test_hinge_steps_end_when_rows_go_missing():
+    class Dwindling(PooledRows):
+        asked = 0
+
+        def total(self, query, model):
+            self.asked += isinstance(query, SumHingeLoss)
+            kept = 300 if self.asked > 3 else 400
+            return PooledRows(IMAGES[:kept], LABELS[:kept]).total(query, model)
+
+    interrupted, short = with_hinge_steps(9, Dwindling(IMAGES, LABELS)), with_hinge_steps(3)
+    assert np.array_equal(interrupted.logits(UNSEEN), short.logits(UNSEEN))
 
 
 def test_the_evidence_is_the_marginal_likelihood_and_the_chosen_penalties_are_near_its_top():
