@@ -81,6 +81,10 @@ class OfWeightedRows(SumQuery[Total]):
     jitter: int = 0  # copies of each image
     balance_site: bool = False
 
+    @property
+    def joins_rows(self) -> bool:
+        return not self.balance_site
+
     def batches(
         self, rows: Shard, model: Model, design: Design, dtype: torch.dtype
     ) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
