@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -143,15 +144,10 @@ class SumNormalEquations(OfWeightedRows[NormalEquations]):
         design = Design(model)
         in_float32 = design.width > WIDE and len(rows) * (1 + self.jitter) <= _MOST_ROWS_IN_FLOAT32
         dtype = torch.float32 if in_float32 else torch.float64
-        gram, zeros = _GramSum(design.width, dtype, model.device), design.table.new_zeros
-        weight, squares = zeros(1), zeros(1)
-        by_class = zeros(len(model.spec.class_names), design.width)
+        sums = _RunningSums(len(model.spec.class_names), design.width, dtype, model.device)
         for columns, targets, weights in self.batches(rows, model, design, dtype):
-            weight += weights.sum()
-            squares += (weights * targets.square()).sum()
-            by_class += (weights * targets).to(dtype).T @ columns  # `index_add_` varies on a GPU
-            gram.add(columns, weights.to(dtype))
-        return NormalEquations(weight, squares, by_class, gram.packed())
+            sums.add(columns, targets, weights)
+        return sums.finish()
 
 
 @dataclass(frozen=True)
@@ -182,29 +178,38 @@ class MultiplyKnown(SumQuery[KnownProducts]):
         return KnownProducts(products)
 
 
-class _GramSum:
-    """X'WX, a batch of rows at a time. Each is taken about its own mean, and the means are added
-    last. Otherwise their squares would round away the small differences between alike columns."""
+class _RunningSums:
+    """The normal equations, a batch of rows at a time. Products are taken about an origin amid the
+    rows, and moved back at the end. Otherwise the squares of the columns' means would round away
+    the small differences between them."""
 
-    def __init__(self, width: int, dtype: torch.dtype, device: torch.device) -> None:
-        self._strips = {
-            row: torch.zeros(shape, dtype=dtype, device=device)
-            for row, shape in strips.shapes(width).items()
-        }
-        self._means: list[Tensor] = []  # each times the root of its batch's weight
+    def __init__(self, classes: int, width: int, dtype: torch.dtype, device: torch.device) -> None:
+        zeros = partial(torch.zeros, dtype=torch.float64, device=device)
+        self.weight, self.squares = zeros(1), zeros(1)
+        self.total, self.by_class = zeros(1, width), zeros(classes, width)
+        self.gram = {row: zeros(shape, dtype=dtype) for row, shape in strips.shapes(width).items()}
+        self.origin: Tensor | None = None
 
-    def add(self, columns: Tensor, weights: Tensor) -> None:
+    def add(self, columns: Tensor, targets: Tensor, weights: Tensor) -> None:
         """`weights` is rows x 1. It overwrites `columns`."""
-        weight = weights.sum().clamp(min=torch.finfo(weights.dtype).tiny)
-        mean = (weights / weight).T @ columns
-        strips.add_gram(self._strips, columns.sub_(mean).mul_(weights.sqrt()))
-        self._means.append(mean * weight.sqrt())
+        if self.origin is None:
+            self.origin = columns.mean(0, keepdim=True)
+        offsets, weighted = columns.sub_(self.origin), weights * targets
+        self.weight += weights.sum()
+        self.squares += (weighted * targets).sum()
+        self.total += weights.to(offsets).T @ offsets
+        self.by_class += weighted.to(offsets).T @ offsets  # `index_add_` varies on a GPU
+        self.by_class += weighted.sum(0).unsqueeze(1) * self.origin
+        strips.add_gram(self.gram, offsets.mul_(weights.sqrt().to(offsets)))
 
-    def packed(self) -> Tensors:
-        """In float32. No rows can be added afterwards."""
-        if self._means:
-            strips.add_gram(self._strips, torch.cat(self._means))
-        return {str(row): strips.pack(self._strips.pop(row).float()) for row in list(self._strips)}
+    def finish(self) -> NormalEquations:
+        """No rows can be added afterwards."""
+        if self.origin is not None and self.weight > 0:
+            offset, root = self.total / self.weight, self.weight.sqrt()
+            strips.add_gram(self.gram, (root * offset).to(self.origin), sign=-1)
+            strips.add_gram(self.gram, (root * (self.origin + offset)).to(self.origin))
+        gram = {str(row): strips.pack(self.gram.pop(row).float()) for row in list(self.gram)}
+        return NormalEquations(self.weight, self.squares, self.by_class, gram)
 
 
 def _targets_and_weights(rows: Shard, model: Model, by_class: Tensor) -> tuple[Tensor, Tensor]:

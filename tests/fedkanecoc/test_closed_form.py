@@ -115,9 +115,9 @@ def test_straight_lines_are_scikit_learns_ridge_with_one_intercept(symmetric):
 @pytest.mark.parametrize(("centred", "copies"), [(True, 1), (False, 1), (False, 50)])
 def test_a_wide_fit_to_nearly_equal_columns_is_right_at_the_least_penalty(centred, copies):
     """Its sums are taken in float32. Copies of the rows make them long, and change no fit."""
-    shades = rng().integers(250, size=(700, 1, 1, 3))
+    shades = rng().integers(30, size=(700, 1, 1, 3))
     images = (shades + rng(1).integers(6, size=(700, 9, 9, 3))).astype(np.uint8)
-    labels = np.digitize(shades.sum((1, 2, 3)), [300, 375, 450])
+    labels = np.digitize(shades.sum((1, 2, 3)), [35, 45, 55])
     model = single_layer(shape=(9, 9, 3), centred=centred)
     design, penalty = Design(model), 2**-18 * 400
     assert design.width > 1024
