@@ -308,6 +308,10 @@ class Fields(BaseModel):
         "Add to the closed form so many copies of each image, under a random colour, blur and "
         "zoom. That helps at a site which the model has not seen, so hold-out-site makes it 3.",
         _IMAGES, when("closed_form", True), when("dp_epsilon", 0), ge=0, le=100)] = 0
+    hinge_steps: Annotated[int, _setting("Training",
+        "Refine the closed form under a squared hinge loss, in so many small exchanges. That makes "
+        "up for few features, so sums-limit makes it 6.", when("closed_form", True),
+        when("dp_epsilon", 0), when("robust", False), ge=0, le=100)] = 0
     balance_classes: Annotated[bool, _setting("Training",
         "Weigh each row inversely to its class's size among all clients' rows.")] = True
     logit_adjustment: Annotated[bool, _setting("Training",
@@ -350,6 +354,11 @@ class Fields(BaseModel):
     upload: Annotated[Literal["float32", "float16"], _setting("Server",
         "The type of the numbers in a round's updates.",
         *_AVERAGING, unless("secure_aggregation", "true"))] = "float32"
+    sums_limit: Annotated[float, _setting("Server",
+        "The most MB of sums that a client sends for the closed form, which under oneshot are all "
+        "that it sends. The model shrinks to fit. If 0, no limit.", _FEDERATED,
+        when("closed_form", True), when("start_from", ""), when("dp_epsilon", 0),
+        ge=0, le=1e6)] = 0.0
     refine_after: Annotated[str, _setting("Server",
         "The rounds after which the server halves the spline intervals, such as 10,20.",
         *_AVERAGING, *_BSPLINE, *_BANK)] = ""

@@ -90,6 +90,8 @@ OTHER_VALUES = {
     "proximal-mu": 0.9,
     "bit-share": 0.5,
     "upload": "float16",
+    "sums-limit": 0.001,
+    "hinge-steps": 3,
     "refine-after": "1",
     "client-cpus": 2,
     "client-gpus": 0.5,
