@@ -1,5 +1,5 @@
 # `make run ARGS="--dataset digits"` passes options on; so does `make test ARGS="-k codes"`,
-# and `make benchmark ARGS="paper pfl"`.
+# and `make benchmark ARGS="paper pfl"`. With BENCHMARK_REPEATS=1 it measures each ratio once.
 PYTHON ?= python3
 BIN := .venv/bin
 

@@ -1,29 +1,31 @@
 """How time and memory grow with cores, clients, rows and pixels."""
 
 import os
-import statistics
+import shutil
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks.measure import Run, run, show, show_ratio
+from benchmarks.measure import CORES, Run, Unavailable, alternate, run, show, show_medians
 from simulations.configuration import resolve
 
 
 def cores() -> None:
+    if CORES < 2 or not shutil.which("taskset"):
+        raise Unavailable("it needs two cores and taskset")
     first, second, *_ = sorted(os.sched_getaffinity(0))
-    pairs = [
-        [
-            run("", prefix=["taskset", "-c", mask]).train_seconds
-            for mask in (f"{first}", f"{first},{second}")
-        ]
-        for _ in range(3)
-    ]
-    show_ratio(
-        "Training the default, one core against two",
-        *map(statistics.median, zip(*pairs, strict=True)),
-    )
+
+    def train_seconds(mask: str) -> float:
+        return run("", prefix=["taskset", "-c", mask]).train_seconds
+
+    sides = (partial(train_seconds, mask) for mask in (f"{first}", f"{first},{second}"))
+    show_medians("Training the default, one core against two", *alternate(*sides))
+
+
+def oneshot() -> None:
+    _show("10,000 clients, oneshot", run("--clients 10000 --strategy oneshot", memory=True))
 
 
 def clients() -> None:

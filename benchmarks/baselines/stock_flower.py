@@ -1,6 +1,11 @@
-"""`paper-fedavg` as a user would write it today: Flower's own FedAvg, and a network per bit."""
+"""A Flower app as its quickstart has it: the built-in FedAvg, and validation on the server.
+
+Unlike there, each process loads its data and builds its network only once.
+"""
 
 import time
+from functools import cache
+from typing import Any, Protocol
 
 import torch
 from flwr.app import ArrayRecord, Context, Message, MetricRecord, RecordDict
@@ -9,36 +14,54 @@ from flwr.serverapp import Grid, ServerApp
 from flwr.serverapp.strategy import FedAvg
 from torch import nn
 
-from benchmarks.baselines.papers_way import bloodmnist_batches, make_network, train_epoch
+from simulations.process import reuse_freed_memory
 
 server = ServerApp()
 client = ClientApp()
 
 
-def make_networks(bits: int) -> nn.ModuleList:
-    return nn.ModuleList(make_network([28 * 28 * 3, 5, 1], scale=False) for _ in range(bits))
+class Workload(Protocol):
+    shards: list[Any]
+
+    def make_network(self) -> nn.Module: ...
+
+    def train(self, network: Any, client: int) -> int:
+        """One pass over the client's rows. Gives their number."""
+
+    def validate(self, network: Any) -> float | None: ...
 
 
 @server.main()
 def main(grid: Grid, context: Context) -> None:
-    task = torch.load(str(context.run_config["task"]))
-    start = ArrayRecord(make_networks(len(task["columns"])).state_dict())
-    FedAvg(fraction_evaluate=0, min_available_nodes=len(task["shards"])).start(
+    workload, network = _load(str(context.run_config["workload"]))
+
+    def evaluate(server_round: int, arrays: ArrayRecord) -> None:
+        if server_round:  # Flower also asks before the first round, which our run does not
+            network.load_state_dict(arrays.to_torch_state_dict())
+            accuracy = workload.validate(network)
+            print(f"stock round at {time.time()}, accuracy {accuracy}", flush=True)
+
+    clients = len(workload.shards)
+    FedAvg(fraction_evaluate=0, min_train_nodes=clients, min_available_nodes=clients).start(
         grid,
-        start,
+        ArrayRecord(network.state_dict()),
         num_rounds=int(context.run_config["rounds"]),
-        evaluate_fn=lambda number, _: print(f"stock round {number} at {time.time()}", flush=True),
+        evaluate_fn=evaluate,
     )
 
 
 @client.train()
 def train(message: Message, context: Context) -> Message:
-    task = torch.load(str(context.run_config["task"]))
-    rows = task["shards"][int(context.node_config["partition-id"])]
-    networks, batches = make_networks(len(task["columns"])), bloodmnist_batches(task["data"], rows)
-    networks.load_state_dict(message.content.array_records["arrays"].to_torch_state_dict())
-    for network, column in zip(networks, task["columns"], strict=True):
-        train_epoch(network, torch.optim.Adam(network.parameters(), 1e-3), batches, column)
-    metrics = MetricRecord({"num-examples": len(rows)})
-    report = RecordDict({"arrays": ArrayRecord(networks.state_dict()), "metrics": metrics})
+    workload, network = _load(str(context.run_config["workload"]))
+    network.load_state_dict(message.content.array_records["arrays"].to_torch_state_dict())
+    rows = workload.train(network, int(context.node_config["partition-id"]))
+    metrics = MetricRecord({"num-examples": rows})
+    report = RecordDict({"arrays": ArrayRecord(network.state_dict()), "metrics": metrics})
     return Message(report, reply_to=message)
+
+
+@cache
+def _load(path: str) -> tuple[Workload, nn.Module]:
+    reuse_freed_memory()  # as our engines do
+    workload = torch.load(path, weights_only=False)
+    return workload, workload.make_network()

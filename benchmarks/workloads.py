@@ -1,0 +1,33 @@
+"""Giving a baseline the rows, shards and recipe that our own run would have.
+
+Apart from the baselines, whose workers would otherwise be timed while they import all this.
+"""
+
+import torch
+
+from benchmarks.baselines.papers_way import NetworkPerBit
+from benchmarks.baselines.plain_cnn import PlainCnn
+from fedkanecoc.data.datasets import load_dataset
+from fedkanecoc.data.partition import make_shards
+from fedkanecoc.factory import make_recipe, make_spec
+from fedkanecoc.settings import Settings
+
+
+def make_workload(settings: Settings) -> PlainCnn | NetworkPerBit:
+    """Of `--model cnn`, or of `paper-fedavg`."""
+    dataset = load_dataset(settings)
+    train, spec = dataset.train, make_spec(settings, dataset.schema)
+    shards = make_shards(train, settings)
+    if settings.model != "cnn":
+        columns = torch.tensor(spec.codebook).T
+        return NetworkPerBit(settings.data_dir, columns, [rows.tolist() for rows in shards])
+
+    recipe = make_recipe(settings, spec)
+    assert (recipe.optimizer, recipe.augment, settings.local_steps) == ("sgd", True, 0)
+    return PlainCnn(
+        [(torch.tensor(train.examples[rows]), torch.tensor(train.labels[rows])) for rows in shards],
+        (torch.tensor(dataset.val.examples), torch.tensor(dataset.val.labels)),
+        len(spec.class_names),
+        recipe.batch_size,
+        recipe.learning_rate,
+    )
