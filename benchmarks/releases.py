@@ -18,6 +18,7 @@ def release() -> None:
 
 
 def first_run() -> None:
+    _fill_caches()  # so that Python has its bytecode on both sides
     sides = (partial(_with_empty_cache, source) for source in (first_release(), ROOT))
     show_medians("The default against 0.1.0, with an empty Numba cache", *alternate(*sides))
 
