@@ -25,7 +25,7 @@ from fedkanecoc.queries.private import NoisyClassCounts, NoisySums
 from fedkanecoc.queries.private_gradient import NoisyGradient
 from fedkanecoc.tensors import Tensors, copied, nest, part
 from fedkanecoc.training.loop import Recipe
-from fedkanecoc.training.steps import BETA1, BETA2, EPSILON
+from fedkanecoc.training.optimizers import BETA1, BETA2, EPSILON
 
 _COUNTS_SHARE = 0.02  # of the budget, before the rounds
 _SPARE_ROUNDS = 0.01  # as a share; a round that a crash cuts short is taken again

@@ -23,7 +23,7 @@ def bspline_bases(x: Tensor, grid: int, order: int, reach: float = 1) -> Tensor:
         values = torch.addcmul(coefficients, values, within)
     # Bases that fall off either end land in a margin that is cut away. NaN stays NaN.
     slots = cell.nan_to_num().long() + torch.arange(1, order + 2, device=x.device)
-    padded = x.new_zeros(*x.shape, cells + order + 2).scatter_(-1, slots, values)
+    padded = x.new_zeros(*x.shape, cells + order + 2).scatter(-1, slots, values)
     return padded[..., order + 1 : cells + 1]
 
 

@@ -7,13 +7,14 @@ from pathlib import Path
 import numpy as np
 import torch
 from torch import Tensor
-from torch.func import functional_call, grad, vmap
+from torch.func import grad, vmap
 from torch.nn import functional
 
 from fedkanecoc.errors import RunError
 from fedkanecoc.features.symmetries import symmetries
 from fedkanecoc.federation.shard import Shard
 from fedkanecoc.models.model import Model
+from fedkanecoc.models.network import Network
 from fedkanecoc.privacy.accounting import NoisyRounds
 from fedkanecoc.privacy.budget import Budget
 from fedkanecoc.queries.private import PrivateQuery
@@ -79,13 +80,11 @@ def _scaled_total(model: Model, inputs: Tensor, labels: Tensor, row_weights: Ten
 def row_gradients(model: Model, inputs: Tensor, labels: Tensor) -> Tensors:
     """Each row goes through the network alone, and in evaluation mode. So no module, BatchNorm
     included, can let one row change the gradient of another."""
-    network = _Network(model.working_copy())
-    network.model.set_weights(model.weights() | model.statistics())
-    parameters = {name: network.model.get_parameter(name).data for name in model.weights()}
+    network = Network(model)
+    parameters = network.trained
 
     def loss(parameters: dict[str, Tensor], row: Tensor, label: Tensor) -> Tensor:
-        own = {f"model.{name}": tensor for name, tensor in parameters.items()}
-        logits = functional_call(network, own, row.unsqueeze(0))
+        logits = network.logits(parameters, row.unsqueeze(0))
         return model.head.losses(logits, label.unsqueeze(0)).sum()
 
     try:
@@ -93,14 +92,3 @@ def row_gradients(model: Model, inputs: Tensor, labels: Tensor) -> Tensors:
     except RuntimeError:  # as for a module that branches on its inputs
         by_row = [grad(loss)(parameters, *pair) for pair in zip(inputs, labels, strict=True)]
         return {name: torch.stack([row[name] for row in by_row]) for name in parameters}
-
-
-class _Network(torch.nn.Module):
-    """The part of a model that comes after its features, for `functional_call`."""
-
-    def __init__(self, model: Model) -> None:
-        super().__init__()
-        self.model = model
-
-    def forward(self, inputs: Tensor) -> Tensor:
-        return self.model.outputs(inputs).logits

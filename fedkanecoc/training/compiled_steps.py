@@ -14,7 +14,8 @@ from fedkanecoc.models.classifier import Classifier
 from fedkanecoc.models.edges import EdgeLayer
 from fedkanecoc.models.model import Weights
 from fedkanecoc.models.splines import cell_polynomials
-from fedkanecoc.training.steps import BETA1, BETA2, EPSILON, LossTerms
+from fedkanecoc.training.optimizers import BETA1, BETA2, EPSILON
+from fedkanecoc.training.steps import LossTerms
 
 _buffers: WeakKeyDictionary[EdgeLayer, PackedLayer] = WeakKeyDictionary()
 

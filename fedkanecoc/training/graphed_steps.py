@@ -77,7 +77,7 @@ def graphed_stepper(model: Model, terms: LossTerms, optimizer: str) -> GraphedSt
     """The model's last one, started afresh: recording takes as long as a hundred steps."""
     stepper = _steppers.get(model)
     wanted = optimizer == "adam", _addresses(model)
-    if not stepper or (bool(stepper.step_counts), stepper.addresses) != wanted:
+    if not stepper or (bool(stepper.optimizer_state.means), stepper.addresses) != wanted:
         stepper = _steppers[model] = GraphedStepper(model, terms, optimizer)
     for kept, given in zip(stepper.terms, terms, strict=True):
         kept.copy_(given)

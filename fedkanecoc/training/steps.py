@@ -1,22 +1,17 @@
-"""An optimiser step by torch's autograd, for any model on any device.
+"""An optimiser step by torch's autograd, for any model on any device."""
 
-It calls the functional form of Adam: torch's optimiser classes import its compiler, which costs
-every process two seconds and 150 MB.
-"""
-
+from itertools import chain
 from typing import NamedTuple, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.modules.batchnorm import _BatchNorm
-from torch.optim.adam import adam
 
 from fedkanecoc.global_draws import GlobalDraws
 from fedkanecoc.models.model import Model
 from fedkanecoc.training.objectives import Batch, Objective
-
-BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
+from fedkanecoc.training.optimizers import OptimizerState, optimizer_step
 
 
 class LossTerms(NamedTuple):
@@ -26,6 +21,12 @@ class LossTerms(NamedTuple):
     def row_weights(self, labels: Tensor) -> Tensor:
         """Rows with findings all weigh the same."""
         return self.class_weights[labels] if labels.ndim == 1 else self.offset.new_ones(len(labels))
+
+
+def loss_scale(model: Model) -> float:
+    """The gradients of n bits in one block add up to about sqrt(n) times the length of one. With
+    that divided out, one learning rate suits both heads."""
+    return (model.spec.blocks / model.head.questions) ** 0.5
 
 
 class Stepper(Protocol):
@@ -62,14 +63,10 @@ class AutogradStepper:
         self.model, self.terms, self.objective = model, terms, objective
         self.weights = model.weights()
         self.parameters = [model.get_parameter(name) for name in self.weights]
-        adapted = self.parameters if optimizer == "adam" else []
-        self.moments = [[torch.zeros_like(weight) for weight in adapted] for _ in range(2)]
-        self.step_counts = [torch.zeros((), device=model.device) for _ in adapted]
+        self.optimizer_state = OptimizerState.zeros(optimizer, self.parameters)
         # On the device, so that no step waits for a GPU.
         self.rate, self.total = (torch.zeros((), device=model.device) for _ in range(2))
-        # The gradients of n bits in one block add up to about sqrt(n) times the length of one. With
-        # that divided out, one learning rate suits both heads.
-        self.loss_scale = (model.spec.blocks / model.head.questions) ** 0.5
+        self.loss_scale = loss_scale(model)
         self.batch_norms = [layer for layer in model.modules() if isinstance(layer, _BatchNorm)]
 
     def steps(
@@ -102,7 +99,7 @@ class AutogradStepper:
         self.model.eval()
 
     def state(self) -> list[Tensor]:
-        return [*self.moments[0], *self.moments[1], *self.step_counts, self.total]
+        return [*chain(*self.optimizer_state), self.total]
 
     def step(self, inputs: Tensor, labels: Tensor) -> None:
         with self.loss_draws.seeded():
@@ -123,38 +120,17 @@ class AutogradStepper:
         gradients = torch.autograd.grad(
             loss * self.loss_scale, self.parameters, allow_unused=True, materialize_grads=True
         )
-        # The fused step reads each gradient's memory in the order of its weight's.
-        self._apply([gradient.contiguous() for gradient in gradients])
+        self._apply(list(gradients))
         self.total.addcdiv_(loss.detach(), shares[0])
 
     @torch.no_grad()
     def _apply(self, gradients: list[Tensor]) -> None:
         if self.objective:
             # Autograd may give two parameters one gradient tensor, and `correct` changes it.
-            gradients = [gradient.clone() for gradient in gradients]
+            gradients = [g.clone(memory_format=torch.contiguous_format) for g in gradients]
             with self.correction_draws.seeded():
                 for (name, weight), gradient in zip(self.weights.items(), gradients, strict=True):
                     corrected = self.objective.correct(name, weight, gradient.view_as(weight))
                     if isinstance(corrected, Tensor):
                         gradient.copy_(corrected.view_as(gradient))
-        if not self.step_counts:
-            for parameter, gradient in zip(self.parameters, gradients, strict=True):
-                parameter.addcmul_(gradient, self.rate, value=-1)
-            return
-        means, squares = self.moments
-        adam(
-            list(self.parameters),
-            gradients,
-            means,
-            squares,
-            [],
-            self.step_counts,
-            fused=True,
-            amsgrad=False,
-            beta1=BETA1,
-            beta2=BETA2,
-            lr=self.rate,
-            weight_decay=0,
-            eps=EPSILON,
-            maximize=False,
-        )
+        optimizer_step(self.parameters, gradients, self.optimizer_state, self.rate)
