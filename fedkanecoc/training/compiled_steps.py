@@ -11,7 +11,8 @@ from fedkanecoc.models.classifier import Classifier
 from fedkanecoc.models.model import Weights
 from fedkanecoc.training.compiled_bank import compiled_bank
 from fedkanecoc.training.objectives import LinearCorrection
-from fedkanecoc.training.steps import BETA1, BETA2, EPSILON, LossTerms, add_weighted_change
+from fedkanecoc.training.optimizers import BETA1, BETA2, EPSILON
+from fedkanecoc.training.steps import LossTerms, add_weighted_change
 
 _PACKED = "packed"  # in a total of changes: that of the first layer
 
