@@ -7,7 +7,7 @@ import sys
 import time
 import traceback
 
-from benchmarks import epochs, interfaces, objectives, releases, scale, simulators
+from benchmarks import epochs, features, gpu, interfaces, objectives, releases, scale, simulators
 from benchmarks.measure import CORES, REPEATS, Unavailable, show
 from fedkanecoc.data.datasets import load_dataset
 from simulations.configuration import resolve
@@ -20,6 +20,8 @@ PARTS = {
         *(simulators.pfl, simulators.flower, simulators.flower_kernels),
         *(releases.release, releases.first_run, releases.release_clients, releases.release_flower),
         objectives.strategies,
+        *(features.filter_bank, features.backbone, features.decoding),
+        gpu.gpu,
         *(scale.oneshot, scale.clients, scale.rows, scale.cores),
         *(interfaces.commands, interfaces.options, interfaces.tables),
         *(interfaces.usage, interfaces.python),

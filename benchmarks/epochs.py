@@ -28,12 +28,12 @@ _SAMPLE = 5  # batches of one bit on each core, from which the many small cells 
 
 
 def paper() -> None:
-    settings = _settings({})
+    settings = paper_settings({})
     with _processes() as pool:
         papers, stacked_times, ours = alternate(
             partial(_papers_epoch, pool, settings, _BITS, _BATCHES),
-            _stacked_epochs(settings),
-            _our_epochs(settings),
+            stacked_epochs(settings),
+            our_epochs(settings),
         )
     show_medians("An epoch of paper-ecoc: the paper's way", papers, ours)
     show_medians("An epoch of paper-ecoc: stacked in plain torch", stacked_times, ours)
@@ -42,14 +42,14 @@ def paper() -> None:
 def figures() -> None:
     with _processes() as pool:
         for work, values in _cells().items():
-            settings = _settings(values)
+            settings = paper_settings(values)
             baseline = partial(_papers_epoch, pool, settings, CORES, _SAMPLE)
-            show_medians(work, *alternate(baseline, _our_epochs(settings)))
+            show_medians(work, *alternate(baseline, our_epochs(settings)))
 
 
 def prediction() -> None:
     """Each side is warm, and begins with the 8-bit images in memory."""
-    settings = _settings({})
+    settings = paper_settings({})
     dataset = load_dataset(settings)
     images, networks = dataset.test.examples, [_network(settings) for _ in range(_BITS)]
     predictors = [
@@ -77,9 +77,9 @@ def _cells() -> dict[str, dict[str, Any]]:
     return cells
 
 
-def _our_epochs(settings: Settings) -> Side:
+def our_epochs(settings: Settings) -> Side:
     dataset = load_dataset(settings)
-    model, train = make_model(settings, dataset.schema), dataset.train
+    model, train = make_model(settings, dataset.schema).to(settings.device), dataset.train
     recipe, numbers = make_recipe(settings, model.spec), count(1)
     with standard_torch():
         few = slice(_WARM_UP * _BATCH_SIZE)
@@ -93,13 +93,13 @@ def _our_epochs(settings: Settings) -> Side:
     return partial(seconds_of, epoch)
 
 
-def _stacked_epochs(settings: Settings) -> Side:
+def stacked_epochs(settings: Settings) -> Side:
     """In this process, where torch has all cores as threads."""
     dataset = load_dataset(settings)
     codebook = torch.tensor(make_model(settings, dataset.schema).spec.codebook)
-    inputs = _on_grid(torch.tensor(dataset.train.examples))
-    targets = (codebook[torch.tensor(dataset.train.labels)] > 0).float()
-    module = stacked.stack([_network(settings) for _ in range(_BITS)])
+    inputs = _on_grid(torch.tensor(dataset.train.examples, device=settings.device))
+    targets = (codebook[torch.tensor(dataset.train.labels)] > 0).to(inputs)
+    module = stacked.stack([_network(settings) for _ in range(_BITS)]).to(settings.device)
     optimizer = torch.optim.Adam(module.parameters(), 1e-3, fused=True)
     few = slice(_WARM_UP * _BATCH_SIZE)
     stacked.train_epoch(module, optimizer, inputs[few], targets[few])
@@ -142,7 +142,7 @@ def _on_grid(images: Tensor) -> Tensor:
     return images.flatten(1) / 127.5 - 1
 
 
-def _settings(values: dict[str, Any]) -> Settings:
+def paper_settings(values: dict[str, Any]) -> Settings:
     return resolve({"preset": "paper-ecoc", "device": "cpu"} | values)
 
 

@@ -42,14 +42,15 @@ def logits_of(stacked: nn.Module, inputs: Tensor) -> Tensor:
 
 def train_epoch(
     stacked: nn.Module, optimizer: torch.optim.Optimizer, inputs: Tensor, targets: Tensor
-) -> None:
-    """`targets` are rows x bits, of 0 and 1."""
-    for rows in torch.randperm(len(inputs)).split(64):
+) -> float:
+    """`targets` are rows x bits, of 0 and 1. Gives the last loss, and so waits for a GPU."""
+    for rows in torch.randperm(len(inputs), device=inputs.device).split(64):
         logits = logits_of(stacked, inputs.index_select(0, rows))
         total = functional.binary_cross_entropy_with_logits(logits, targets[rows], reduction="sum")
         optimizer.zero_grad()
         (total / len(rows)).backward()
         optimizer.step()
+    return total.item()
 
 
 def _linear(x: Tensor, weights: Tensor) -> Tensor:

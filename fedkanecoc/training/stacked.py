@@ -11,15 +11,12 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from scipy.special import logit
 from torch import Tensor
 from torch.func import vmap
 
-from fedkanecoc.data.splits import count_labels
-from fedkanecoc.models.heads import FindingsHead
 from fedkanecoc.models.model import Model, Weights
 from fedkanecoc.models.network import Network
-from fedkanecoc.training.loop import Recipe
+from fedkanecoc.training.loop import Recipe, loss_terms
 from fedkanecoc.training.optimizers import OptimizerState, optimizer_step
 from fedkanecoc.training.passes import draw_pass, steps_of_passes, turned
 from fedkanecoc.training.steps import LossTerms, loss_scale
@@ -91,11 +88,10 @@ class _Stack:
         self.inputs = torch.cat([job.inputs for job in jobs])
         self.labels = self._on_device(np.concatenate([job.labels for job in jobs]))
         self.first_rows = np.cumsum([0, *(len(job.labels) for job in jobs)])
+        terms = [loss_terms(model, recipe, job.labels, torch.device("cpu")) for job in jobs]
         self.terms = LossTerms(
-            self._on_device(np.stack([_offset(recipe, model, job.labels) for job in jobs])),
-            self._on_device(
-                np.array(recipe.class_weights or np.ones(len(model.spec.class_names)), np.float32)
-            ),
+            torch.stack([own.offset for own in terms]).to(model.device),
+            terms[0].class_weights.to(model.device),  # which all share
         )
 
     def train(self, progress: float) -> Tensor:
@@ -176,13 +172,3 @@ def _bytes_per_client(model: Model, rows: int) -> int:
     with torch.autograd.graph.saved_tensors_hooks(lambda t: kept.append(t.nbytes), lambda t: t):
         network(inputs)
     return 4 * sum(tensor.nbytes for tensor in network.trained.values()) + sum(kept)
-
-
-def _offset(recipe: Recipe, model: Model, labels: np.ndarray) -> np.ndarray:
-    counts = count_labels(labels, len(model.spec.class_names))
-    offset = np.zeros(model.spec.logits)
-    if isinstance(model.head, FindingsHead):
-        offset = logit(np.array(recipe.prevalence or [0.5] * len(counts)))[model.head.findings]
-    elif recipe.logit_adjustment:
-        offset = model.head.log_prior(np.array(recipe.class_weights or 1) * counts)
-    return offset.astype(np.float32)

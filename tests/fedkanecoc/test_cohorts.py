@@ -21,6 +21,7 @@ from fedkanecoc.federation.query import Member, Request
 from fedkanecoc.federation.quorum import Quorum
 from fedkanecoc.federation.wire import tensors_in
 from fedkanecoc.models.architectures import cnn, mlp
+from fedkanecoc.queries import cohort_training
 from fedkanecoc.queries.moments import CountClasses, MeasureTraits
 from fedkanecoc.queries.normal_equations import SumNormalEquations
 from fedkanecoc.queries.training import LocalPlan
@@ -95,6 +96,15 @@ def test_single_steps_as_one_batch_give_the_total_of_their_replies(factory, step
     assert can_pool(model, recipe)
     together, singly = both_totals(*second_round(model, LocalPlan(recipe, steps=steps)))
     torch.testing.assert_close(together, singly, rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("make", [partial(small_model, hidden=()), partial(small_module, cnn)])
+@pytest.mark.parametrize("parts", [Parts(), Parts(aggregator=NormalizedMean)])
+def test_clients_side_by_side_give_the_total_of_their_replies(make, parts, monkeypatch):
+    requests, clients = second_round(make(), LocalPlan(SGD, 2, weighting="balance"), parts)
+    monkeypatch.setitem(cohort_training.FEWEST_STACKED, "cpu", 2)
+    monkeypatch.delattr(cohort_training, "_in_turn")
+    torch.testing.assert_close(*both_totals(requests, clients), rtol=1e-3, atol=1e-4)
 
 
 @pytest.mark.parametrize(
