@@ -17,7 +17,7 @@ PARTS = {
     part.__name__.replace("_", "-"): part
     for part in (
         *(epochs.paper, epochs.prediction, epochs.figures),
-        *(simulators.pfl, simulators.flower, simulators.flower_kernels),
+        *(simulators.pfl, simulators.flower),
         *(releases.release, releases.first_run, releases.release_clients, releases.release_flower),
         objectives.strategies,
         *(features.filter_bank, features.backbone, features.decoding),

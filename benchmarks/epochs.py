@@ -67,12 +67,13 @@ def prediction() -> None:
 
 
 def _cells() -> dict[str, dict[str, Any]]:
+    """The corners of the paper's Figures 2 and 3."""
     cells: dict[str, dict[str, Any]] = {}
-    shapes = product((3, 5, 10), (1, 2, 3), ("5", "5,5", "5,5,5"))
+    shapes = product((3, 10), (1, 3), ("5", "5,5,5"))
     for (grid, order, hidden), head in product(shapes, ("ecoc", "softmax")):
         work = f"Figure 2: grid {grid}, order {order}, hidden {hidden}, {head}"
         cells[work] = {"grid": grid, "order": order, "hidden": hidden, "head": head}
-    for kan, grid in product(("fast", "faster"), (3, 5, 10)):
+    for kan, grid in product(("fast", "faster"), (3, 10)):
         cells[f"Figure 3: {kan}, grid {grid}, ecoc"] = {"kan": kan, "grid": grid}
     return cells
 

@@ -1,7 +1,6 @@
 """From images to features. Every row is in seconds for 1,000 images."""
 
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -16,7 +15,7 @@ import torch
 from joblib import cpu_count
 from PIL import Image
 
-from benchmarks.measure import show_ratio
+from benchmarks.measure import Side, alternate, show_medians
 from benchmarks.releases import first_release
 from fedkanecoc.data.datasets import load_dataset
 from fedkanecoc.data.images import conform
@@ -29,13 +28,11 @@ from simulations.configuration import resolve
 from simulations.process import reuse_freed_memory
 
 BACKBONES = ("vit_small_patch14_dinov2.lvd142m", "resnet18.a1_in1k")
-_REPEATS, _BATCH = 5, 32
+_BATCH = 32
 _FEATURES_OF_FIRST_RELEASE = 640
 _PHOTOGRAPH = 360  # pixels a side, as BloodMNIST's sources have
 # As the command of each release does for itself.
 _KEEP_FREED_MEMORY = {"MALLOC_TOP_PAD_": str(2**26), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
-
-Timing = Callable[[], float]  # gives the seconds per image
 
 
 def filter_bank() -> None:
@@ -117,7 +114,7 @@ def _cells(count: int, side: int) -> np.ndarray:
     return np.asarray(conform(small, Schema((side, side, 3), ())))
 
 
-def _timing(work: Callable[[np.ndarray], object], images: np.ndarray) -> Timing:
+def _timing(work: Callable[[np.ndarray], object], images: np.ndarray) -> Side:
     work(images[:2])
 
     def timing() -> float:
@@ -128,6 +125,6 @@ def _timing(work: Callable[[np.ndarray], object], images: np.ndarray) -> Timing:
     return timing
 
 
-def _compare(work: str, baseline: Timing, ours: Timing) -> None:
-    pairs = [(baseline(), ours()) for _ in range(_REPEATS)]
-    show_ratio(work, *(1000 * statistics.median(times) for times in zip(*pairs, strict=True)))
+def _compare(work: str, baseline: Side, ours: Side) -> None:
+    times = alternate(baseline, ours)
+    show_medians(work, *([1000 * seconds for seconds in side] for side in times))

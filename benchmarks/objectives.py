@@ -10,10 +10,10 @@ from simulations.api import simulate
 
 # The first round is not timed. Only the default's rounds are short enough to need several more.
 _CASES: dict[str, dict[str, Any]] = {
-    "the default, 10 clients": {"rounds": 6},
-    "the default, 100 clients": {"clients": 100, "rounds": 4},
+    "the default, 10 clients": {"rounds": 10},
+    "the default, 100 clients": {"clients": 100, "rounds": 10},
     "paper-fedavg, 10 clients": {"source": "paper-fedavg", "rounds": 2},
-    "cnn, 10 clients": {"model": "cnn", "rounds": 2},
+    "cnn, 10 clients": {"model": "cnn", "rounds": 2, "local_steps": 10},
 }
 
 

@@ -33,38 +33,43 @@ from simulations.engines.flower import ray_backend
 from simulations.engines.superlink import SuperLink, free_port, private_superlink
 
 _PFL = ROOT / ".venv" / "pfl"  # `make benchmark` installs it there
-_ROUNDS, _CLIENTS = 10, 100
-_ENGINES = ("inprocess", "flower")
+_CLIENTS, _ENGINES = 100, ("inprocess", "flower")
+_CNN_EPOCHS = {"model": "cnn", "strategy": "fedavg"}
+_CNN_STEPS = _CNN_EPOCHS | {"local-steps": 1, "evaluate-every": 5}  # as its default recipe has it
 
 
 def pfl() -> None:
     """The rounds of a run, after its first, are the repeats."""
     if not _PFL.exists():
         raise Unavailable("pfl is missing, which `make benchmark` installs")
-    _against_pfl("the default", {}, ("own loop", "our steps"))
-    _against_pfl("paper-fedavg", {"preset": "paper-fedavg"}, ("own loop", "our steps"))
-    _against_pfl("cnn", {"model": "cnn"}, ("own loop",))
+    _against_pfl("the default", {"rounds": 20}, ("own loop", "our steps"))
+    _against_pfl("paper-fedavg", {"preset": "paper-fedavg", "rounds": 8}, ("own loop", "our steps"))
+    _against_pfl("cnn, single steps", _CNN_STEPS | {"rounds": 30}, ("own loop",))
+    _against_pfl("cnn, whole epochs", _CNN_EPOCHS | {"rounds": 6}, ("own loop",))
 
 
 def flower() -> None:
     """Both sides train the same torch module."""
-    values = {"model": "cnn", "clients": _CLIENTS}
-    _against_flower(f"cnn, {_CLIENTS} clients", values, stock_rounds=_ROUNDS)
-
-
-def flower_kernels() -> None:
-    """The stock app trains the paper's way, so this ratio is of our kernels and not our engine."""
-    _against_flower("paper-fedavg (our kernels)", {"preset": "paper-fedavg"}, stock_rounds=2)
+    values = _CNN_STEPS | {"clients": _CLIENTS, "rounds": 10}
+    settings = resolve(values | {"device": "cpu"})
+    ours = (whole_command(_as_arguments(values | {"engine": engine})) for engine in _ENGINES)
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "workload.pt")
+        torch.save(make_workload(settings), path)
+        stock, *engines = alternate(partial(_stock_seconds, path, settings), *ours)
+    for engine, times in zip(_ENGINES, engines, strict=True):
+        show_medians(f"10 rounds of cnn, {_CLIENTS} clients: {engine}", stock, times)
 
 
 def _against_pfl(name: str, values: dict[str, Any], loops: tuple[str, ...]) -> None:
-    values = values | {"clients": _CLIENTS, "rounds": _ROUNDS}
+    values = values | {"clients": _CLIENTS}
     ours = run(_as_arguments(values)).steps
     for loop in loops:
         by_workers = {count: _pfl_rounds(values, loop, count) for count in {1, CORES}}
         best = min(by_workers, key=lambda count: median(by_workers[count]))
-        work = f"A round of {name}, {_CLIENTS} clients: pfl x {best}, {loop}"
-        show_medians(work, by_workers[best], ours)
+        rounds = values.get("evaluate-every", 1)  # that each time is of
+        times = ([seconds / rounds for seconds in side] for side in (by_workers[best], ours))
+        show_medians(f"A round of {name}: pfl x {best}, {loop}", *times)
 
 
 def _pfl_rounds(values: dict[str, Any], loop: str, workers: int) -> list[float]:
@@ -92,29 +97,13 @@ def _pfl_rounds(values: dict[str, Any], loop: str, workers: int) -> list[float]:
     return gaps(map(float, re.findall(r"pfl round at ([\d.]+)", log)))
 
 
-def _against_flower(name: str, values: dict[str, Any], stock_rounds: int) -> None:
-    values = values | {"rounds": _ROUNDS}
-    settings = resolve(values | {"device": "cpu"})
-    ours = (whole_command(_as_arguments(values | {"engine": engine})) for engine in _ENGINES)
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "workload.pt")
-        torch.save(make_workload(settings), path)
-        stock, *engines = alternate(partial(_stock_seconds, path, settings, stock_rounds), *ours)
-    for engine, times in zip(_ENGINES, engines, strict=True):
-        show_medians(f"{_ROUNDS} rounds of {name}: {engine}", stock, times)
-    if stock_rounds < _ROUNDS:
-        print(f"The stock app's time is projected from {stock_rounds} rounds.", flush=True)
-
-
-def _stock_seconds(workload: Path, settings: Settings, rounds: int) -> float:
-    """From the SuperLink's start to the end of `settings.rounds`, without its shutdown. Only
-    `rounds` of them are run, and each further one counts as the last of those."""
+def _stock_seconds(workload: Path, settings: Settings) -> float:
+    """From the SuperLink's start to the end of the last round, without its shutdown."""
     started = time.time()
     with private_superlink({"PYTHONPATH": str(ROOT)}) as link:
-        log = _run_stock_app(link, {"workload": str(workload), "rounds": rounds}, settings)
-    assert log.count(f"{settings.training_clients} results and 0 failures") == rounds, log
-    *_, before_last, last = map(float, re.findall(r"stock round at ([\d.]+)", log))
-    return last - started + (settings.rounds - rounds) * (last - before_last)
+        log = _run_stock_app(link, {"workload": str(workload), "rounds": settings.rounds}, settings)
+    assert log.count(f"{settings.training_clients} results and 0 failures") == settings.rounds, log
+    return float(re.findall(r"stock round at ([\d.]+)", log)[-1]) - started
 
 
 def _run_stock_app(link: SuperLink, config: dict[str, object], settings: Settings) -> str:

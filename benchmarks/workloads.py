@@ -5,7 +5,6 @@ Apart from the baselines, whose workers would otherwise be timed while they impo
 
 import torch
 
-from benchmarks.baselines.papers_way import NetworkPerBit
 from benchmarks.baselines.plain_cnn import PlainCnn
 from fedkanecoc.data.datasets import load_dataset
 from fedkanecoc.data.partition import make_shards
@@ -13,21 +12,18 @@ from fedkanecoc.factory import make_recipe, make_spec
 from fedkanecoc.settings import Settings
 
 
-def make_workload(settings: Settings) -> PlainCnn | NetworkPerBit:
-    """Of `--model cnn`, or of `paper-fedavg`."""
+def make_workload(settings: Settings) -> PlainCnn:
+    """Of `--model cnn`."""
     dataset = load_dataset(settings)
     train, spec = dataset.train, make_spec(settings, dataset.schema)
-    shards = make_shards(train, settings)
-    if settings.model != "cnn":
-        columns = torch.tensor(spec.codebook).T
-        return NetworkPerBit(settings.data_dir, columns, [rows.tolist() for rows in shards])
-
-    recipe = make_recipe(settings, spec)
-    assert (recipe.optimizer, recipe.augment, settings.local_steps) == ("sgd", True, 0)
+    shards, recipe = make_shards(train, settings), make_recipe(settings, spec)
+    assert (recipe.optimizer, recipe.augment, settings.strategy) == ("sgd", True, "fedavg")
     return PlainCnn(
         [(torch.tensor(train.examples[rows]), torch.tensor(train.labels[rows])) for rows in shards],
         (torch.tensor(dataset.val.examples), torch.tensor(dataset.val.labels)),
         len(spec.class_names),
         recipe.batch_size,
         recipe.learning_rate,
+        settings.local_steps,
+        settings.evaluate_every,
     )

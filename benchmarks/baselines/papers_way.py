@@ -5,14 +5,13 @@ A separate network per bit, the Cox-de Boor recursion, torch's Adam, and a DataL
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from functools import cache
 from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torch.utils.data import DataLoader, Dataset, Subset
+from torch.utils.data import DataLoader
 
 Batches = Iterable[tuple[Tensor, Tensor]]
 
@@ -102,36 +101,10 @@ def train_epoch(
         optimizer.step()
 
 
-def bloodmnist_batches(folder: str, rows: Sequence[int] = ()) -> Batches:
-    data = _bloodmnist(folder)
-    return DataLoader(Subset(data, rows) if rows else data, batch_size=64, shuffle=True)
-
-
 @cache
-def _bloodmnist(folder: str) -> Dataset:
+def bloodmnist_batches(folder: str) -> Batches:
     from medmnist import BloodMNIST
     from torchvision import transforms
 
     onto_grid = transforms.Compose([transforms.ToTensor(), transforms.Normalize(0.5, 0.5)])
-    return BloodMNIST("train", onto_grid, root=folder)
-
-
-@dataclass(frozen=True)
-class NetworkPerBit:
-    """`paper-fedavg`, for the stock Flower app."""
-
-    folder: str
-    columns: Tensor  # of the codebook
-    shards: list[list[int]]
-
-    def make_network(self) -> nn.ModuleList:
-        return nn.ModuleList(make_network([28 * 28 * 3, 5, 1], scale=False) for _ in self.columns)
-
-    def train(self, networks: nn.ModuleList, client: int) -> int:
-        batches = bloodmnist_batches(self.folder, self.shards[client])
-        for network, column in zip(networks, self.columns, strict=True):
-            train_epoch(network, torch.optim.Adam(network.parameters(), 1e-3), batches, column)
-        return len(self.shards[client])
-
-    def validate(self, networks: nn.ModuleList) -> None:
-        """It is spared that."""
+    return DataLoader(BloodMNIST("train", onto_grid, root=folder), batch_size=64, shuffle=True)

@@ -1,7 +1,7 @@
 """`python -m benchmarks.baselines.pfl_rounds SETTINGS LOOP`: Apple's pfl drives one of our models.
 
 LOOP is `own loop` for pfl's training loop, or `our steps` to have it call our compiled steps,
-which leaves only the engines to differ. Prints the time at which each round ends.
+which leaves only the engines to differ. Prints the time at which each evaluated round ends.
 """
 
 import json
@@ -44,7 +44,7 @@ _OPTIMIZERS = {"sgd": torch.optim.SGD, "adam": torch.optim.Adam}
 class Task(NamedTuple):
     model: PyTorchModel
     learning_rate: float
-    sizes: list[int]  # the rows of each client
+    sizes: list[int]  # the rows that each client trains on in a round
     rows_of: Callable[[int], tuple[Any, Any]]  # a client's inputs and labels, for one round
     validate: Callable[[slice], object]  # predicts that share of the validation split
 
@@ -52,12 +52,13 @@ class Task(NamedTuple):
 class Clock(TrainingProcessCallback):
     """Also predicts the validation split, as our rounds do, shared among pfl's workers."""
 
-    def __init__(self, validate: Callable[[slice], object]) -> None:
-        self.validate = validate
+    def __init__(self, validate: Callable[[slice], object], every: int) -> None:
+        self.validate, self.every = validate, every
 
-    def after_central_iteration(self, *_: Any, **__: Any) -> tuple[bool, Metrics]:
-        self.validate(slice(distributed.global_rank, None, distributed.world_size))
-        print(f"pfl round at {time.time()}", flush=True)
+    def after_central_iteration(self, *_: Any, central_iteration: int) -> tuple[bool, Metrics]:
+        if (central_iteration + 1) % self.every == 0:
+            self.validate(slice(distributed.global_rank, None, distributed.world_size))
+            print(f"pfl round at {time.time()}", flush=True)
         return False, Metrics()
 
 
@@ -65,8 +66,8 @@ def cnn_task(settings: Settings) -> Task:
     plain = make_workload(settings)
     network = plain.make_network()
     model = _pfl_model(network, lambda x, y: functional.cross_entropy(network(x), y), "sgd")
-    sizes = [len(labels) for _, labels in plain.shards]
-    return Task(model, plain.learning_rate, sizes, plain.shuffled, partial(plain.validate, network))
+    validate = partial(plain.validate, network)
+    return Task(model, plain.learning_rate, plain.rows_per_round, plain.shuffled, validate)
 
 
 def bank_task(settings: Settings, with_our_steps: bool) -> Task:
@@ -130,7 +131,7 @@ def main(values: str, loop: str) -> None:
         task.model,
         NNTrainHyperParams(settings.batch_size, 1, task.learning_rate),
         NNEvalHyperParams(settings.batch_size),
-        [Clock(task.validate)],
+        [Clock(task.validate, settings.evaluate_every)],
         send_metrics_to_platform=False,
     )
 

@@ -23,27 +23,36 @@ class PlainCnn:
     classes: int
     batch_size: int
     learning_rate: float
+    steps: int = 0  # of a client in a round; if 0, a whole pass
+    evaluate_every: int = 1
+
+    @property
+    def rows_per_round(self) -> list[int]:
+        most = self.steps * self.batch_size
+        return [min(len(labels), most or len(labels)) for _, labels in self.shards]
 
     def make_network(self) -> nn.Module:
         _, height, width, channels = self.validation[0].shape
         return cnn((channels, height, width), self.classes)
 
     def shuffled(self, client: int) -> Rows:
-        """Its rows as the network reads them, each image flipped and turned at random."""
+        """Its rows of one round as the network reads them, each flipped and turned at random."""
         images, labels = self.shards[client]
-        order, turns = torch.randperm(len(labels)), torch.randint(8, (len(labels),))
+        order = torch.randperm(len(labels))[: self.steps * self.batch_size or None]
+        turns = torch.randint(8, order.shape)
         pixel_orders = symmetries(images.shape[1:], images.device).index_select(0, turns)
         turned = images.flatten(1).index_select(0, order).gather(1, pixel_orders)
-        return _as_inputs(turned.view_as(images)), labels[order]
+        return _as_inputs(turned.unflatten(1, images.shape[1:])), labels[order]
 
     def train(self, network: nn.Module, client: int) -> int:
+        """Gives the client's rows, by which its update counts."""
         optimizer = torch.optim.SGD(network.parameters(), self.learning_rate, fused=True)
         inputs, labels = self.shuffled(client)
         for x, y in zip(inputs.split(self.batch_size), labels.split(self.batch_size), strict=True):
             optimizer.zero_grad()
             functional.cross_entropy(network(x), y).backward()
             optimizer.step()
-        return len(labels)
+        return len(self.shards[client][1])
 
     @torch.no_grad()
     def validate(self, network: nn.Module, share: slice = slice(None)) -> float:

@@ -5,7 +5,6 @@ Unlike there, each process loads its data and builds its network only once.
 
 import time
 from functools import cache
-from typing import Any, Protocol
 
 import torch
 from flwr.app import ArrayRecord, Context, Message, MetricRecord, RecordDict
@@ -14,21 +13,11 @@ from flwr.serverapp import Grid, ServerApp
 from flwr.serverapp.strategy import FedAvg
 from torch import nn
 
+from benchmarks.baselines.plain_cnn import PlainCnn
 from simulations.process import reuse_freed_memory
 
 server = ServerApp()
 client = ClientApp()
-
-
-class Workload(Protocol):
-    shards: list[Any]
-
-    def make_network(self) -> nn.Module: ...
-
-    def train(self, network: Any, client: int) -> int:
-        """One pass over the client's rows. Gives their number."""
-
-    def validate(self, network: Any) -> float | None: ...
 
 
 @server.main()
@@ -36,7 +25,8 @@ def main(grid: Grid, context: Context) -> None:
     workload, network = _load(str(context.run_config["workload"]))
 
     def evaluate(server_round: int, arrays: ArrayRecord) -> None:
-        if server_round:  # Flower also asks before the first round, which our run does not
+        # Flower also asks before the first round, which our run does not.
+        if server_round and server_round % workload.evaluate_every == 0:
             network.load_state_dict(arrays.to_torch_state_dict())
             accuracy = workload.validate(network)
             print(f"stock round at {time.time()}, accuracy {accuracy}", flush=True)
@@ -61,7 +51,7 @@ def train(message: Message, context: Context) -> Message:
 
 
 @cache
-def _load(path: str) -> tuple[Workload, nn.Module]:
+def _load(path: str) -> tuple[PlainCnn, nn.Module]:
     reuse_freed_memory()  # as our engines do
     workload = torch.load(path, weights_only=False)
     return workload, workload.make_network()
