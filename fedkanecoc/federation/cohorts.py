@@ -25,6 +25,9 @@ class CohortSizes(NamedTuple):
     wanted: int  # so many cohorts share the rows
     most_rows: int  # at which a cohort is full, however many that makes
 
+    def doubled(self) -> "CohortSizes":
+        return CohortSizes(max(self.wanted // 2, 1), 2 * self.most_rows)
+
 
 ON_CPUS = CohortSizes(16, 2048)  # enough to keep the cores busy until the end
 ON_GPUS = CohortSizes(2, 32_768)  # a GPU trains a cohort's clients at once

@@ -85,9 +85,11 @@ class FallibleFederation(Federation):
         query, model = next(iter(requests.values()))
         assert isinstance(query, Summable)
         total, reply_bytes = query.zero(model), query.reply_bytes(model)
+        sizes = self.conditions.cohort_sizes
+        sizes = sizes.doubled() if query.suits_large_cohorts(model) else sizes
 
         def ask(present: Mapping[int, Request]) -> Iterator[Failure | None]:
-            cohorts = form_cohorts(present, self.rows, self.conditions.cohort_sizes)
+            cohorts = form_cohorts(present, self.rows, sizes)
             outcomes = self.deliver_cohorts(cohorts, self._window(reply_bytes))
             for cohort, outcome in zip(cohorts, outcomes, strict=True):
                 if isinstance(outcome, Failure):

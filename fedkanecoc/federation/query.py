@@ -146,6 +146,10 @@ class Summable(Query[Reply]):
         """The total of these clients' summands, if there is a faster way to it than by replies."""
         return None
 
+    def suits_large_cohorts(self, model: Model) -> bool:
+        """Whether making and adding a cohort's sums costs much, beside the work on its rows."""
+        return False
+
     def unknowns(self, model: Model) -> int:
         """If its sums are products of the rows' columns, how many independent columns there are.
         Fewer rows than that can be read from them."""

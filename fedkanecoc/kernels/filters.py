@@ -4,31 +4,14 @@ The last axis of every array is a bundle of images, one in each lane. So the loo
 a single image, and no image's numbers depend on the others.
 """
 
-from typing import Any
-
 import numpy as np
-from numba.core import cgutils
-from numba.extending import intrinsic
 
-from fedkanecoc.kernels.lanes import add_product, compiled, load, root, splat, store
+from fedkanecoc.kernels.lanes import add_product, compiled, load, root, splat, store, where_greater
 
 BUNDLE = 16
 _WIDTH = (0,) * BUNDLE
 _HALF, _TWO, _FOUR = np.float32(0.5), np.float32(2), np.float32(4)
 PIXELS_PER_BLOCK = 32  # whose maps stay in the processor's nearest cache for all filters
-
-
-@intrinsic
-def _relu(_: Any, lanes: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        result = values[0]
-        for place, piece in enumerate(cgutils.unpack_tuple(builder, result)):
-            zero = piece.type(None)
-            cut = builder.select(builder.fcmp_ordered(">", piece, zero), piece, zero)
-            result = builder.insert_value(result, cut, place)
-        return result
-
-    return lanes(lanes), emit
 
 
 @compiled
@@ -119,12 +102,12 @@ def add_responses(
                     store(block, m * PIXELS_PER_BLOCK + p, value)
 
             for f in range(len(level)):
-                total = splat(0, _WIDTH)
+                total = zero = splat(0, _WIDTH)
                 for p in range(size):
                     response = splat(-level[f], _WIDTH)
                     for t in range(4):
                         value = load(block, taps[f, t] * PIXELS_PER_BLOCK + p, _WIDTH)
                         response = add_product(response, value, mix[f, t])
-                    total += _relu(response)
+                    total += where_greater(response, zero, response, zero)
                 place = b * len(level) + f
                 store(out, place, load(out, place, _WIDTH) + total)

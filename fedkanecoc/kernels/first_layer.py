@@ -90,23 +90,30 @@ def update(
 ) -> None:
     """Each edge's gradient is used as soon as it is made. Without `moments` the step is SGD's;
     `fresh` ones count as zeros, whatever they hold, and `final` ones are not stored."""
-    _, values, centres, _, at_once = table
+    firsts, values, centres, run, at_once = table
     pull, anchor, shift, gradient_sums = correction
     tiles, inputs, slots, _ = weights.shape
     terms, zero = len(centres), splat(0, width)
+    lows, highs = x[0].copy(), x[0].copy()  # terms that no row reaches need no pass over the rows
+    for r in range(len(x)):
+        for i in range(inputs):
+            lows[i], highs[i] = min(lows[i], x[r, i]), max(highs[i], x[r, i])
     for tile in range(tiles):
         negative_total = zero
         for r in range(len(x)):
             negative_total = negative_total - load(y, r * tiles + tile, width)
         for i in range(inputs):
-            for start in range(0, terms, len(at_once)):
-                first = min(start, terms - len(at_once))
+            lowest, highest = firsts[lows[i]], firsts[highs[i]] + len(run) - 1
+            for end in range(terms, 0, -len(at_once)):
+                first = max(end - len(at_once), 0)
                 sums = add_products(repeat(zero, at_once), negative_total, centres, first)
-                for r in range(len(x)):
-                    gradient = load(y, r * tiles + tile, width)
-                    sums = add_products(sums, gradient, values, x[r, i] * terms + first)
+                if end == terms or (first <= highest and end > lowest):
+                    for r in range(len(x)):
+                        gradient = load(y, r * tiles + tile, width)
+                        sums = add_products(sums, gradient, values, x[r, i] * terms + first)
                 for t in range(len(at_once)):
-                    store_padded(scratch, first + t, sums[t])
+                    if first + t < end:
+                        store_padded(scratch, first + t, sums[t])
 
             at = (tile * inputs + i) * slots
             if slots > terms:

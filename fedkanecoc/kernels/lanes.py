@@ -88,6 +88,7 @@ def padded(count: int) -> int:
 
 load, store = _accessors(stride=lambda count: count)
 load_padded, store_padded = _accessors(stride=padded)
+load_at, store_at = _accessors(stride=lambda count: 1)
 
 
 @intrinsic
@@ -141,6 +142,19 @@ def root(_: Any, x: Any) -> Any:
         return _by_pieces(builder, sqrt, *values) if isinstance(x, Lanes) else sqrt(*values)
 
     return x(x), emit
+
+
+@intrinsic
+def where_greater(_: Any, left: Any, right: Any, chosen: Any, otherwise: Any) -> Any:
+    """`chosen if left > right else otherwise`, lane by lane."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        def choose(left: Any, right: Any, chosen: Any, otherwise: Any) -> Any:
+            return builder.select(builder.fcmp_ordered(">", left, right), chosen, otherwise)
+
+        return _by_pieces(builder, choose, *values)
+
+    return left(left, left, left, left), emit
 
 
 def _spread(builder: Any, kind: Lanes, number: Any) -> Any:

@@ -6,6 +6,7 @@ from math import prod
 from torch import Tensor, nn
 
 from fedkanecoc.errors import RunError
+from fedkanecoc.models.pooled_convolution import PooledConvolution
 
 # Called with the shape of an example, channels first, and the number of outputs.
 Factory = Callable[..., nn.Module]
@@ -72,12 +73,10 @@ class _GreatestResponse(nn.Module):
 
 
 def _convolution(inputs: int, outputs: int, halve: bool = True) -> nn.Module:
-    return nn.Sequential(
-        nn.Conv2d(inputs, outputs, 3, padding=1),
-        nn.MaxPool2d(2, ceil_mode=True) if halve else nn.Identity(),
-        nn.GroupNorm(4, outputs),
-        nn.ReLU(),
-    )
+    later = nn.GroupNorm(4, outputs), nn.ReLU()
+    if halve:
+        return PooledConvolution(inputs, outputs, *later)
+    return nn.Sequential(nn.Conv2d(inputs, outputs, 3, padding=1), nn.Identity(), *later)
 
 
 def _channels(shape: tuple[int, ...], name: str) -> int:

@@ -113,6 +113,9 @@ class OfWeightedRows(SumQuery[Total]):
 class SumNormalEquations(OfWeightedRows[NormalEquations]):
     reply_type = NormalEquations
 
+    def suits_large_cohorts(self, model: Model) -> bool:
+        return self.joins_rows
+
     def unknowns(self, model: Model) -> int:
         return Design(model).width
 

@@ -126,6 +126,9 @@ class TrainLocally(Summable[ClientUpdate]):
             return None
         return train_together(members, model)
 
+    def suits_large_cohorts(self, model: Model) -> bool:
+        return not model.spec.module
+
     def validate(self, reply: ClientUpdate, model: Model) -> None:
         if reply.fingerprint != model.spec.fingerprint:
             raise RunError("its update was made under another codebook, grid or architecture")

@@ -17,7 +17,7 @@ from fedkanecoc.training.loop import Recipe, loss_terms
 from fedkanecoc.training.passes import draw_pass, turned
 from fedkanecoc.training.steps import loss_scale
 
-_INPUTS_PER_PASS = {"cpu": 2**17, "cuda": 2**23}  # a CPU is fastest while they stay in its cache
+_INPUTS_PER_PASS = {"cpu": 2**19, "cuda": 2**23}  # they bound the memory
 
 
 class SingleStep(NamedTuple):

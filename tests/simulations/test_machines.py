@@ -122,7 +122,7 @@ def install(tmp_path):
 def test_an_upgrade_of_one_file_reaches_the_kernels_of_others(install):
     assert run_kernel(install) == 0
     lanes = install / "fedkanecoc/kernels/lanes.py"
-    lanes.write_text(lanes.read_text().replace("llvm.sqrt", "llvm.fabs"))
+    lanes.write_text(lanes.read_text().replace('"sqrt"', '"fabs"'))
     assert run_kernel(install) == 0.75
 
 

@@ -119,6 +119,7 @@ def test_sums_that_no_rows_could_have_are_left_out(
         return sums
 
     monkeypatch.setattr(SumNormalEquations, "run", wild)
+    monkeypatch.setattr(SumNormalEquations, "joins_rows", False)  # so that each client replies
     values = {"strategy": "oneshot", "partition": "iid", "aggregator": aggregator}
     result = simulate(tmp_path, values).result()
     assert [failure["client"] for failure in result["failures"]] == [0]
