@@ -35,22 +35,22 @@ from simulations.engines.superlink import SuperLink, free_port, private_superlin
 _PFL = ROOT / ".venv" / "pfl"  # `make benchmark` installs it there
 _CLIENTS, _ENGINES = 100, ("inprocess", "flower")
 _CNN_EPOCHS = {"model": "cnn", "strategy": "fedavg"}
-_CNN_STEPS = _CNN_EPOCHS | {"local-steps": 1, "evaluate-every": 5}  # as its default recipe has it
+_CNN_STEPS = _CNN_EPOCHS | {"local-steps": 1, "evaluate-every": 25}  # as its default recipe has it
 
 
 def pfl() -> None:
     """The rounds of a run, after its first, are the repeats."""
     if not _PFL.exists():
         raise Unavailable("pfl is missing, which `make benchmark` installs")
-    _against_pfl("the default", {"rounds": 20}, ("own loop", "our steps"))
+    _against_pfl("the default", {"rounds": 30}, ("own loop", "our steps"))
     _against_pfl("paper-fedavg", {"preset": "paper-fedavg", "rounds": 8}, ("own loop", "our steps"))
-    _against_pfl("cnn, single steps", _CNN_STEPS | {"rounds": 30}, ("own loop",))
-    _against_pfl("cnn, whole epochs", _CNN_EPOCHS | {"rounds": 6}, ("own loop",))
+    _against_pfl("cnn, single steps", _CNN_STEPS | {"rounds": 150}, ("own loop",))
+    _against_pfl("cnn, whole epochs", _CNN_EPOCHS | {"rounds": 6}, ("own loop", "our steps"))
 
 
 def flower() -> None:
-    """Both sides train the same torch module."""
-    values = _CNN_STEPS | {"clients": _CLIENTS, "rounds": 10}
+    """Both sides train the same CNN."""
+    values = _CNN_STEPS | {"clients": _CLIENTS, "rounds": 10, "evaluate-every": 10}
     settings = resolve(values | {"device": "cpu"})
     ours = (whole_command(_as_arguments(values | {"engine": engine})) for engine in _ENGINES)
     with tempfile.TemporaryDirectory() as folder:
@@ -80,6 +80,7 @@ def _pfl_rounds(values: dict[str, Any], loop: str, workers: int) -> list[float]:
         "PFL_PYTORCH_DEVICE": "cpu",
         "CUDA_VISIBLE_DEVICES": "",
         "PYTHONWARNINGS": "ignore",
+        "TORCH_CPP_LOG_LEVEL": "ERROR",
     }
     if workers > 1:
         environment["PFL_WORKER_ADDRESSES"] = ",".join([f"127.0.0.1:{free_port()}"] * workers)

@@ -21,7 +21,7 @@ class ControlVariates(LinearCorrection):
         self.shift = {name: self.mean[name] - own for name, own in self.own.items()}
 
     def memory(self) -> Weights:
-        return {name: total / self.steps[name] for name, total in self.gradient_sums.items()}
+        return {name: total.div_(self.steps[name]) for name, total in self.gradient_sums.items()}
 
 
 def scaffold(settings: Settings) -> Parts:

@@ -62,9 +62,9 @@ class Clock(TrainingProcessCallback):
         return False, Metrics()
 
 
-def cnn_task(settings: Settings) -> Task:
+def cnn_task(settings: Settings, with_our_steps: bool) -> Task:
     plain = make_workload(settings)
-    network = plain.make_network()
+    network = plain.make_network(with_our_loops=with_our_steps)
     model = _pfl_model(network, lambda x, y: functional.cross_entropy(network(x), y), "sgd")
     validate = partial(plain.validate, network)
     return Task(model, plain.learning_rate, plain.rows_per_round, plain.shuffled, validate)
@@ -118,8 +118,8 @@ def main(values: str, loop: str) -> None:
     np.random.seed(0)  # pfl's workers must sample alike,
     torch.manual_seed(0)  # and begin with the same weights
     settings = resolve(json.loads(values) | {"device": "cpu"})
-    is_cnn = settings.model == "cnn"
-    task = cnn_task(settings) if is_cnn else bank_task(settings, loop == "our steps")
+    make_task = cnn_task if settings.model == "cnn" else bank_task
+    task = make_task(settings, with_our_steps=loop == "our steps")
     data = FederatedDataset(
         lambda client: Dataset(task.rows_of(client)),
         get_user_sampler("minimize_reuse", list(range(len(task.sizes)))),

@@ -1,4 +1,4 @@
-"""Our CNN under a plain torch loop, for other simulators to drive."""
+"""Our CNN in torch's own layers and under a plain loop, for other simulators to drive."""
 
 from dataclasses import dataclass
 
@@ -8,6 +8,7 @@ from torch.nn import functional
 
 from fedkanecoc.features.symmetries import symmetries
 from fedkanecoc.models.architectures import cnn
+from fedkanecoc.models.pooled_convolution import PooledConvolution
 
 Rows = tuple[Tensor, Tensor]  # images and their labels
 
@@ -31,9 +32,17 @@ class PlainCnn:
         most = self.steps * self.batch_size
         return [min(len(labels), most or len(labels)) for _, labels in self.shards]
 
-    def make_network(self) -> nn.Module:
+    def make_network(self, with_our_loops: bool = False) -> nn.Module:
         _, height, width, channels = self.validation[0].shape
-        return cnn((channels, height, width), self.classes)
+        network = cnn((channels, height, width), self.classes)
+        if with_our_loops:
+            return network
+        return nn.Sequential(
+            *(
+                nn.Sequential(*part) if isinstance(part, PooledConvolution) else part
+                for part in network
+            )
+        )
 
     def shuffled(self, client: int) -> Rows:
         """Its rows of one round as the network reads them, each flipped and turned at random."""

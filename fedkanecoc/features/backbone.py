@@ -189,17 +189,17 @@ def _loaded(
         network = timm.create_model(f"local-dir:{folder}", pretrained=True, num_classes=0, **size)  # type: ignore[arg-type]
     if not hasattr(network, "forward_intermediates"):
         raise RunError("timm gives no access to the depths of that architecture")
-    if kind == torch.bfloat16:
-        _suit_to_bfloat16(network)
+    if device.type == "cpu":
+        _suit_to_cpu(network, kind)
     return _Pooled(network, side, kind).to(device)
 
 
-def _suit_to_bfloat16(network: nn.Module) -> None:
-    """On a CPU. Each change saves about a fifth, of a convnet's time or of a transformer's."""
+def _suit_to_cpu(network: nn.Module, kind: torch.dtype) -> None:
+    """Each change saves up to a fifth, of a convnet's time or of a transformer's."""
     network.to(memory_format=torch.channels_last)
-    if not torch.cpu.get_capabilities().get("amx_bf16"):  # then fused attention is the slower
+    if kind == torch.bfloat16 and not torch.cpu.get_capabilities().get("amx_bf16"):
         for module in network.modules():
-            if hasattr(module, "fused_attn"):
+            if hasattr(module, "fused_attn"):  # which is then the slower
                 module.fused_attn = False  # type: ignore[assignment]
 
 

@@ -49,6 +49,7 @@ class PackedLayer:
         self.y = aligned_zeros(0, tiles * lanes)
         places = np.arange(inputs * slots).reshape(inputs, slots) * lanes
         self.places = [places[:, :terms].flatten(), places[:, terms:].flatten()]
+        self.starts = [np.arange(0, p.size, p.size // (networks * outputs)) for p in parameters]
         self.correction = NO_CORRECTION
         self.read(parameters)
 
@@ -124,8 +125,7 @@ class PackedLayer:
     ) -> Iterator[tuple[np.ndarray, ...]]:
         """For each tile of each parameter: where its outputs begin, and its places in the tile."""
         lanes = len(self.width)
-        for parameter, places in zip(parameters, self.places, strict=False):
-            rows = np.arange(0, parameter.size, len(places))
+        for parameter, rows, places in zip(parameters, self.starts, self.places, strict=False):
             for number, tile in enumerate(self.weights if packed is None else packed):
                 yield (
                     parameter.reshape(-1),

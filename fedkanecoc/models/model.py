@@ -31,6 +31,7 @@ from fedkanecoc.tensors import Tensors
 Weights = Tensors
 
 _INPUTS_PER_PASS = 2**21
+_MOST_ROWS_PER_PASS = 1024  # so that a validation split has work for several threads
 _this_thread = threading.local()
 
 
@@ -149,7 +150,9 @@ class Model(nn.Module):
         """For any number of prepared rows, on a pool of threads if they can share the network."""
         if not len(inputs):  # which few modules can take
             return np.zeros((0, self.spec.logits), np.float32)
-        passes = inputs.split(self.inputs_per_pass // self.spec.inputs + 1)
+        passes = inputs.split(
+            min(self.inputs_per_pass // self.spec.inputs + 1, _MOST_ROWS_PER_PASS)
+        )
         apply = pool.map if pool and not self.is_users_own else map
         return torch.cat(list(apply(self._logits_of_pass, passes))).cpu().numpy()
 

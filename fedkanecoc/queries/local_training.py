@@ -189,7 +189,9 @@ class LocalTraining:
             remembered = objective.memory()
         is_halved = objective.shares_memory and self.plan.half_precision
         change = _change(memory.recalled, remembered, torch.float16 if is_halved else torch.float32)
-        memory.add(change, self.query.server_round)
+        if is_halved or not objective.is_harmless:  # as the server knows it, and in a copy
+            remembered = {name: old + change[name] for name, old in memory.recalled.items()}
+        memory.write(remembered, self.query.server_round)
         return change if objective.shares_memory else {}
 
     def _seeded(self, client: Client, purpose: str) -> AbstractContextManager[None]:

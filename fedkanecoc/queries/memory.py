@@ -67,8 +67,9 @@ class ClientMemory:
             for name in like
         }
 
-    def add(self, change: Weights, server_round: int) -> None:
-        tensors = {name: recalled + change[name] for name, recalled in self.recalled.items()}
+    def write(self, remembered: Weights, server_round: int) -> None:
+        """In place of `recalled`. It keeps these tensors."""
+        tensors = {name: remembered[name].cpu() for name in self.recalled}
         if self.blocks is not None:
             for name, part in tensors.items():
                 tensors[name] = self.tensors[name].index_copy(0, self.blocks, part)

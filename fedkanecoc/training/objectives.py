@@ -42,7 +42,8 @@ class Objective:
     remembers: ClassVar[bool] = False
     shares_memory: ClassVar[bool] = True
     reads_only_batch: ClassVar[bool] = False
-    # Unless it is, its draws are seeded, and it gets copies of all that it might change.
+    # Unless it is, its draws are seeded, it gets copies of all that it might change, and its memory
+    # is copied.
     is_harmless: ClassVar[bool] = False
 
     settings: Any
