@@ -18,7 +18,7 @@ from fedkanecoc.errors import RunError
 from fedkanecoc.factory import make_centralized, make_recipe, make_stages
 from fedkanecoc.federation import wire
 from fedkanecoc.federation.base import Federation
-from fedkanecoc.federation.cohorts import ON_CPUS, ON_GPUS
+from fedkanecoc.federation.cohort_sizes import ON_CPUS, ON_GPUS
 from fedkanecoc.federation.failures import Failure
 from fedkanecoc.federation.fallible import Conditions, FallibleFederation
 from fedkanecoc.federation.in_process import InProcessFederation

@@ -13,24 +13,13 @@ from torch import Tensor
 
 from fedkanecoc.federation import wire
 from fedkanecoc.federation.client import Client
+from fedkanecoc.federation.cohort_sizes import CohortSizes
 from fedkanecoc.federation.failures import Cause, Failure
 from fedkanecoc.federation.query import Member, Request, Summable, SumQuery, Sums, validated
 
 Cohort = Mapping[int, Request]  # by client
 
 _FAILURES = "failures"
-
-
-class CohortSizes(NamedTuple):
-    wanted: int  # so many cohorts share the rows
-    most_rows: int  # at which a cohort is full, however many that makes
-
-    def doubled(self) -> "CohortSizes":
-        return CohortSizes(max(self.wanted // 2, 1), 2 * self.most_rows)
-
-
-ON_CPUS = CohortSizes(16, 2048)  # enough to keep the cores busy until the end
-ON_GPUS = CohortSizes(2, 32_768)  # a GPU trains a cohort's clients at once
 
 
 class Subtotal(NamedTuple):
@@ -51,8 +40,8 @@ class Subtotal(NamedTuple):
 def form_cohorts(
     requests: Mapping[int, Request], rows: Sequence[int], sizes: CohortSizes
 ) -> list[Cohort]:
-    """Of consecutive clients. `rows` has each client's."""
-    full = min(sum(rows[client] for client in requests) / sizes.wanted, sizes.most_rows)
+    """Of consecutive clients. `rows` has those that each one works on."""
+    full = sizes.rows_of_each(sum(rows[client] for client in requests))
     cohorts: list[dict[int, Request]] = []
     held = full
     for client, request in requests.items():

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from fedkanecoc.federation.base import Federation
-from fedkanecoc.federation.cohorts import ON_CPUS, Cohort, CohortSizes, Subtotal, form_cohorts
+from fedkanecoc.federation.cohort_sizes import ON_CPUS, CohortSizes
+from fedkanecoc.federation.cohorts import Cohort, Subtotal, form_cohorts
 from fedkanecoc.federation.failures import Failure
 from fedkanecoc.federation.outages import DROPPED, Outages
 from fedkanecoc.federation.query import Request, Summable, Sums, validated
@@ -85,11 +86,11 @@ class FallibleFederation(Federation):
         query, model = next(iter(requests.values()))
         assert isinstance(query, Summable)
         total, reply_bytes = query.zero(model), query.reply_bytes(model)
-        sizes = self.conditions.cohort_sizes
-        sizes = sizes.doubled() if query.suits_large_cohorts(model) else sizes
+        sizes = query.cohort_sizes(self.conditions.cohort_sizes, model)
+        rows_used = list(map(query.rows_used, self.rows))
 
         def ask(present: Mapping[int, Request]) -> Iterator[Failure | None]:
-            cohorts = form_cohorts(present, self.rows, sizes)
+            cohorts = form_cohorts(present, rows_used, sizes)
             outcomes = self.deliver_cohorts(cohorts, self._window(reply_bytes))
             for cohort, outcome in zip(cohorts, outcomes, strict=True):
                 if isinstance(outcome, Failure):

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from fedkanecoc.errors import RunError
 from fedkanecoc.federation.client import Client
+from fedkanecoc.federation.cohort_sizes import CohortSizes
 from fedkanecoc.federation.failures import Failure
 from fedkanecoc.federation.shard import JoinedShard, Shard
 from fedkanecoc.federation.wire import as_text, count_bytes, shapes_of, tensor_fields, tensors_in
@@ -146,9 +147,12 @@ class Summable(Query[Reply]):
         """The total of these clients' summands, if there is a faster way to it than by replies."""
         return None
 
-    def suits_large_cohorts(self, model: Model) -> bool:
-        """Whether making and adding a cohort's sums costs much, beside the work on its rows."""
-        return False
+    def cohort_sizes(self, usual: CohortSizes, model: Model) -> CohortSizes:
+        return usual
+
+    def rows_used(self, rows: int) -> int:
+        """Of a client that has so many."""
+        return rows
 
     def unknowns(self, model: Model) -> int:
         """If its sums are products of the rows' columns, how many independent columns there are.

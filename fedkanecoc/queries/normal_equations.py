@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from fedkanecoc import strips
 from fedkanecoc.errors import RunError
+from fedkanecoc.federation.cohort_sizes import CohortSizes
 from fedkanecoc.federation.query import (
     SumQuery,
     Sums,
@@ -113,8 +114,8 @@ class OfWeightedRows(SumQuery[Total]):
 class SumNormalEquations(OfWeightedRows[NormalEquations]):
     reply_type = NormalEquations
 
-    def suits_large_cohorts(self, model: Model) -> bool:
-        return self.joins_rows
+    def cohort_sizes(self, usual: CohortSizes, model: Model) -> CohortSizes:
+        return usual.doubled() if self.joins_rows else usual
 
     def unknowns(self, model: Model) -> int:
         return Design(model).width

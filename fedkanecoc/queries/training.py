@@ -10,6 +10,7 @@ import torch
 from fedkanecoc import plugins
 from fedkanecoc.errors import RunError
 from fedkanecoc.federation.client import Client
+from fedkanecoc.federation.cohort_sizes import CohortSizes
 from fedkanecoc.federation.query import MAX_ROWS, Member, Summable
 from fedkanecoc.federation.wire import count_bytes, shapes_of
 from fedkanecoc.models.model import Model, check_finite, per_block
@@ -20,6 +21,9 @@ from fedkanecoc.queries.updates import ClientUpdate, UpdateAdder, UpdateSums
 from fedkanecoc.settings import Settings
 from fedkanecoc.tensors import Tensors
 from fedkanecoc.training.loop import Recipe
+from fedkanecoc.training.pooled_step import can_pool
+
+_FEWEST_POOLED_ROWS = 160  # a smaller batch spends more time in Python than on its rows
 
 
 @dataclass(frozen=True)
@@ -126,8 +130,14 @@ class TrainLocally(Summable[ClientUpdate]):
             return None
         return train_together(members, model)
 
-    def suits_large_cohorts(self, model: Model) -> bool:
-        return not model.spec.module
+    def cohort_sizes(self, usual: CohortSizes, model: Model) -> CohortSizes:
+        if self.plan.steps == 1 and can_pool(model, self.plan.recipe):
+            return usual._replace(fewest_rows=_FEWEST_POOLED_ROWS)
+        return usual if model.spec.module else usual.doubled()
+
+    def rows_used(self, rows: int) -> int:
+        steps, batch_size = self.plan.steps, self.plan.recipe.batch_size
+        return steps * min(rows, batch_size) if steps else rows
 
     def validate(self, reply: ClientUpdate, model: Model) -> None:
         if reply.fingerprint != model.spec.fingerprint:

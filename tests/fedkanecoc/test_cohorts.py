@@ -14,7 +14,8 @@ from fedkanecoc.algorithms.aggregation import NormalizedMean
 from fedkanecoc.algorithms.fedavg import FedAvg
 from fedkanecoc.algorithms.parts import Parts
 from fedkanecoc.errors import RunError
-from fedkanecoc.federation.cohorts import CohortSizes, add_replies, form_cohorts, outcome_of
+from fedkanecoc.federation.cohort_sizes import CohortSizes
+from fedkanecoc.federation.cohorts import add_replies, form_cohorts, outcome_of
 from fedkanecoc.federation.fallible import Conditions
 from fedkanecoc.federation.in_process import InProcessFederation
 from fedkanecoc.federation.query import Member, Request
@@ -196,3 +197,15 @@ def test_a_loss_that_reads_the_weights_after_all_is_refused():
 
     with pytest.raises(RunError, match="reads_only_batch must be False"):
         trained_under(Decay)
+
+
+def test_single_steps_are_pooled_in_batches_that_are_worth_it(monkeypatch):
+    clients, batches = small_clients((40,) * 20), []
+    pooled_step = cohort_training.pooled_step
+    monkeypatch.setattr(
+        cohort_training, "pooled_step", lambda *a: batches.append(len(a[-1])) or pooled_step(*a)
+    )
+    algorithm = FedAvg(1, LocalPlan(SGD, steps=1))
+    with InProcessFederation(clients) as federation:
+        algorithm.step(algorithm.init(small_module(mlp), federation), federation)
+    assert batches == [10, 10]
