@@ -18,7 +18,7 @@ from fedkanecoc.errors import RunError
 from fedkanecoc.factory import make_centralized, make_recipe, make_stages
 from fedkanecoc.federation import wire
 from fedkanecoc.federation.base import Federation
-from fedkanecoc.federation.cohort_sizes import ON_CPUS, ON_GPUS
+from fedkanecoc.federation.cohort_sizes import USUAL, sizes_on_gpus
 from fedkanecoc.federation.failures import Failure
 from fedkanecoc.federation.fallible import Conditions, FallibleFederation
 from fedkanecoc.federation.in_process import InProcessFederation
@@ -66,7 +66,8 @@ def open_federation(
         return
     has_outages = settings.dropout or settings.stragglers
     outages = Outages(settings.dropout, settings.stragglers, settings.seed) if has_outages else None
-    cohort_sizes = ON_GPUS if uses_gpus(settings) else ON_CPUS
+    sampled = sample_size(settings.training_clients, settings.without_unused().participation)
+    cohort_sizes = sizes_on_gpus(sampled) if uses_gpus(settings) else USUAL
     quorum = Quorum(settings.quorum, on_failure)
     conditions = Conditions(cores, settings.timeout, quorum, outages, cohort_sizes)
     if nodes:

@@ -16,5 +16,11 @@ class CohortSizes(NamedTuple):
         return max(self.fewest_rows, min(all_rows / self.wanted, self.most_rows))
 
 
-ON_CPUS = CohortSizes(16, 2048)  # enough to keep the cores busy until the end
-ON_GPUS = CohortSizes(2, 32_768)  # a GPU trains a cohort's clients at once
+USUAL = CohortSizes(16, 2048)  # enough to keep the cores busy until the end
+_SIDE_BY_SIDE = CohortSizes(4, 32_768)
+_FEWEST_SIDE_BY_SIDE = 64  # clients of a round; fewer gain more from being spread over the workers
+
+
+def sizes_on_gpus(clients_per_round: int) -> CohortSizes:
+    """A GPU trains a large cohort's clients at once."""
+    return _SIDE_BY_SIDE if clients_per_round >= _FEWEST_SIDE_BY_SIDE else USUAL

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from fedkanecoc.federation.base import Federation
-from fedkanecoc.federation.cohort_sizes import ON_CPUS, CohortSizes
+from fedkanecoc.federation.cohort_sizes import USUAL, CohortSizes
 from fedkanecoc.federation.cohorts import Cohort, Subtotal, form_cohorts
 from fedkanecoc.federation.failures import Failure
 from fedkanecoc.federation.outages import DROPPED, Outages
@@ -32,7 +32,7 @@ class Conditions:
     timeout: float = 3600
     quorum: Quorum = field(default_factory=Quorum)
     outages: Outages | None = None
-    cohort_sizes: CohortSizes = ON_CPUS
+    cohort_sizes: CohortSizes = USUAL
 
 
 class FallibleFederation(Federation):

@@ -61,8 +61,8 @@ def backbone(folder):
         (images, {"preset": "paper-fedavg", "optimizer": "sgd"}),
         (images, {"model": "cnn", "strategy": "moon"}),
         (images, {"stem": "cnn", "strategy": "fedlc"}),
-        (images, {"model": "mlp", "strategy": "fednova", "clients": 40}),
-        (images, {"clients": 40, "local-steps": 3, "batch-size": 8, "jitter": 1}),
+        (images, {"model": "mlp", "strategy": "fednova", "clients": 80}),
+        (images, {"clients": 80, "local-steps": 3, "batch-size": 8, "jitter": 1}),
         (images, MASKED),
         (images, {"attackers": 1, "aggregator": "median", "attack": "false-sums"}),
         (images, {"personalize": "closed-form"}),
@@ -99,7 +99,7 @@ def test_a_whole_run_on_the_gpu_agrees_with_the_cpu(tmp_path, data, values):
         {},
         {"features": "pixels"},
         {"preset": "paper-fedavg"},
-        {"model": "cnn", "clients": 40},
+        {"model": "cnn", "clients": 80},
         {"model": "resnet18"},
     ],
     ids=str,
@@ -112,7 +112,7 @@ def test_a_gpu_gives_one_model_for_any_number_of_workers(tmp_path, values):
 
 @pytest.mark.parametrize(
     "values",
-    [{"preset": "paper-ecoc"}, {"strategy": "scaffold"}, {"model": "cnn", "clients": 40}, MASKED],
+    [{"preset": "paper-ecoc"}, {"strategy": "scaffold"}, {"model": "cnn", "clients": 80}, MASKED],
     ids=str,
 )
 def test_a_resumed_run_on_the_gpu_is_the_unbroken_one(tmp_path, values):
