@@ -8,12 +8,12 @@ from typing import Any
 from benchmarks.measure import alternate, show_medians, steps_of
 from simulations.api import simulate
 
-# The first round is not timed, and the second holds a checkpoint, which few later ones do.
+# The first round is not timed. The second holds a checkpoint, which for a large model takes long.
 _CASES: dict[str, dict[str, Any]] = {
     "the default, 10 clients": {"rounds": 10},
     "the default, 100 clients": {"clients": 100, "rounds": 10},
     "paper-fedavg, 10 clients": {"source": "paper-fedavg", "rounds": 4},
-    "cnn, 10 clients": {"model": "cnn", "rounds": 4, "local_steps": 10},
+    "cnn, 10 clients": {"model": "cnn", "rounds": 2, "local_steps": 10},
 }
 
 
