@@ -14,7 +14,7 @@ from fedkanecoc.training.objectives import LinearCorrection
 
 @dataclass
 class ControlVariates(LinearCorrection):
-    remembers = sums_gradients = True
+    remembers = sums_gradients = is_harmless = True
 
     def __post_init__(self) -> None:
         super().__post_init__()

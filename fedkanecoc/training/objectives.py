@@ -79,7 +79,6 @@ class LinearCorrection(Objective):
     gradients are added up before they are corrected.
     """
 
-    is_harmless = True
     sums_gradients: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
@@ -107,6 +106,8 @@ class LinearCorrection(Objective):
 @dataclass
 class Proximal(LinearCorrection):
     """Adds `mu / 2 |w - w_server|^2` to the loss."""
+
+    is_harmless = True
 
     mu: float
 

@@ -26,8 +26,9 @@ from fedkanecoc.queries import cohort_training
 from fedkanecoc.queries.moments import CountClasses, MeasureTraits
 from fedkanecoc.queries.normal_equations import SumNormalEquations
 from fedkanecoc.queries.training import LocalPlan
+from fedkanecoc.tensors import copied
 from fedkanecoc.training.loop import Recipe, Trainer
-from fedkanecoc.training.objectives import Objective, Proximal
+from fedkanecoc.training.objectives import LinearCorrection, Objective, Proximal
 from fedkanecoc.training.own_loss_steps import OwnLossStepper
 from fedkanecoc.training.pooled_step import can_pool
 from strategies.fedlc import CalibratedLoss
@@ -209,3 +210,23 @@ def test_single_steps_are_pooled_in_batches_that_are_worth_it(monkeypatch):
     with InProcessFederation(clients) as federation:
         algorithm.step(algorithm.init(small_module(mlp), federation), federation)
     assert batches == [10, 10]
+
+
+@dataclass
+class RemembersItsWeights(LinearCorrection):
+    remembers = True
+
+    def memory(self):
+        return self.model.weights()
+
+
+def test_a_users_linear_correction_remembers_the_trained_weights():
+    clients, model = small_clients(SIZES), small_model(hidden=())
+    algorithm = FedAvg(2, LocalPlan(SGD), Parts(RemembersItsWeights))
+    with InProcessFederation(clients, ONE_COHORT) as federation:
+        state = algorithm.init(model, federation)
+        requests = algorithm.requests(state)
+        algorithm.step(state, federation)
+    remembered = [copied(client.store.read("memory-1")) for client in clients]
+    trained = [client.answer(*requests[client.number]).arrays for client in clients]
+    torch.testing.assert_close(remembered, trained)
